@@ -1,0 +1,238 @@
+"""The primitive from a kernel kept in memory, whole or truncated.
+
+Both forms hold the row-wise softmax of S at one bias, the *anchor*. At a nearby bias
+each entry is only multiplied by a factor of its column, so no exponential is taken.
+"""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from skuot._typing import Array
+from skuot.pairwise.cpu import Stream, gather_columns
+from skuot.pairwise.simd import (
+    aligned_empty,
+    kernel,
+    lane_max,
+    lane_sum,
+    load,
+    load_double,
+    pack,
+    splat,
+    store,
+)
+from skuot.pairwise.threads import count_workers, for_row_ranges
+from skuot.pairwise.tiles import (
+    BLOCK_ROWS,
+    LOG2_E,
+    TILE_PANELS,
+    admit_weight,
+    empty_shifts,
+    exponentiate,
+    softmax_scales,
+)
+
+_DENSE_WORK = 4
+_SPARSE_WORK = 60
+
+
+@kernel
+def _fill_dense(
+    u: Array, v: Array, bias: Array, block: Array, lse: Array, groups: Array
+) -> None:
+    shifts = empty_shifts(len(v))
+    for start in range(0, len(u), BLOCK_ROWS):
+        stop = min(start + BLOCK_ROWS, len(u))
+        exponentiate(u[start:stop], v, bias, block, shifts, lse[start:stop])
+        softmax_scales(shifts, lse[start:stop])
+        for first in range(0, stop - start, 4):
+            group = groups[(start + first) // 4]
+            for p in range(len(v)):
+                for r in range(first, first + 4):
+                    # The last group is padded with copies of the last row.
+                    row = min(r, stop - start - 1)
+                    scale = splat(block, shifts[p // TILE_PANELS, row])
+                    store(group, p, r - first, load(block, p, row) * scale)
+
+
+@kernel
+def _sweep_dense(
+    groups: Array,
+    factors: Array,
+    log_weights: Array,
+    tilt: float,
+    lse: Array,
+    level: Array,
+    sums: Array,
+) -> None:
+    scales = np.empty(4)
+    for g in range(len(groups)):
+        group = groups[g]
+        s0 = s1 = s2 = s3 = splat(sums, 0.0)
+        for p in range(len(group)):
+            factor = load(factors, p, 0)
+            s0 = s0 + load_double(group, p, 0) * factor
+            s1 = s1 + load_double(group, p, 1) * factor
+            s2 = s2 + load_double(group, p, 2) * factor
+            s3 = s3 + load_double(group, p, 3) * factor
+        totals = lane_sum(s0), lane_sum(s1), lane_sum(s2), lane_sum(s3)
+        heaviest = -np.inf
+        for r in range(4):
+            scales[r] = -np.inf
+            if 4 * g + r < len(lse):
+                lse[4 * g + r] += np.log2(totals[r])
+                scales[r] = log_weights[4 * g + r] + tilt * lse[4 * g + r]
+            heaviest = max(heaviest, scales[r])
+        admit_weight(heaviest, level, sums)
+        for r in range(4):
+            scales[r] = np.exp2(scales[r] - level[0]) / totals[r]
+        w0, w1 = splat(sums, scales[0]), splat(sums, scales[1])
+        w2, w3 = splat(sums, scales[2]), splat(sums, scales[3])
+        for p in range(len(group)):
+            total = load(sums, p, 0) + load_double(group, p, 0) * w0
+            total = total + load_double(group, p, 1) * w1
+            total = total + load_double(group, p, 2) * w2
+            store(sums, p, 0, total + load_double(group, p, 3) * w3)
+
+
+@kernel
+def _fill_sparse(
+    u: Array,
+    v: Array,
+    bias: Array,
+    smallest: float,
+    block: Array,
+    lse: Array,
+    bounds: Array,
+    used: int,
+    end: int,
+    columns: Array,
+    entries: Array,
+) -> int:
+    """Write rows from position ``used`` on. Return the next, or -1 if out of room."""
+    shifts, lanes = empty_shifts(len(v)), v.shape[2]
+    for start in range(0, len(u), BLOCK_ROWS):
+        stop = min(start + BLOCK_ROWS, len(u))
+        exponentiate(u[start:stop], v, bias, block, shifts, lse[start:stop])
+        softmax_scales(shifts, lse[start:stop])
+        for r in range(stop - start):
+            bounds[start + r, 0] = used
+            for p in range(len(v)):
+                scale = shifts[p // TILE_PANELS, r]
+                if lane_max(load(block, p, r)) * scale > smallest:
+                    if used + lanes > end:
+                        return -1
+                    for lane in range(lanes):
+                        entry = block[p, r, lane] * scale
+                        columns[used], entries[used] = p * lanes + lane, entry
+                        used += entry > smallest
+            bounds[start + r, 1] = used
+    return used
+
+
+@kernel
+def _sweep_sparse(
+    bounds: Array,
+    columns: Array,
+    entries: Array,
+    factors: Array,
+    log_weights: Array,
+    tilt: float,
+    lse: Array,
+    level: Array,
+    sums: Array,
+) -> None:
+    for i in range(len(lse)):
+        total = 0.0
+        for e in range(bounds[i, 0], bounds[i, 1]):
+            total += entries[e] * factors[columns[e]]
+        lse[i] += np.log2(total)
+        weight = admit_weight(log_weights[i] + tilt * lse[i], level, sums) / total
+        for e in range(bounds[i, 0], bounds[i, 1]):
+            sums[columns[e]] += weight * entries[e]
+
+
+class DenseKernel:
+    """Every entry, in groups of four rows. Arithmetic is float64 whatever is kept."""
+
+    def __init__(self, stream: Stream, dtype: DTypeLike) -> None:
+        self._stream = stream
+        panels, _, lanes = stream.v.shape
+        self._groups = aligned_empty((-(-len(stream.u) // 4), panels, 4, lanes), dtype)
+        self._lse = np.empty(len(stream.u))
+        self.smallest = max(float(np.finfo(dtype).tiny), stream.smallest)
+
+    def anchor(self, bias: Array) -> bool:
+        """Recompute the entries at ``bias``. They always fit."""
+        stream, packed = self._stream, self._stream.pack_bias(bias)
+
+        def task(worker: int, start: int, stop: int) -> None:
+            rows, block = slice(4 * start, 4 * stop), stream.empty_block()
+            out = self._lse[rows], self._groups[start:stop]
+            _fill_dense(stream.u[rows], stream.v, packed, block, *out)
+
+        for_row_ranges(task, len(self._groups), 4 * stream.work_per_row())
+        return True
+
+    def sweep(
+        self, factors: Array, log_weights: Array, tilt: float
+    ) -> tuple[Array, Array]:
+        """As ``Stream.sweep``, at the anchor plus the logarithm of ``factors``."""
+        lse, packed, weights = self._lse.copy(), pack(factors), log_weights * LOG2_E
+
+        def task(groups: slice, level: Array, sums: Array) -> None:
+            rows = slice(4 * groups.start, 4 * groups.stop)
+            inputs = self._groups[groups], packed, weights[rows], float(tilt)
+            _sweep_dense(*inputs, lse[rows], level, sums)
+
+        work = 4 * _DENSE_WORK * len(factors)
+        sums = gather_columns(task, len(self._groups), work, packed.shape, np.float64)
+        return lse / LOG2_E, (sums.ravel()[: len(factors)] * factors)[:, None]
+
+
+class TruncatedKernel:
+    """The entries above ``smallest``, row by row, in room for ``capacity`` of them."""
+
+    def __init__(
+        self, stream: Stream, dtype: DTypeLike, smallest: float, capacity: int
+    ) -> None:
+        self._stream, self.smallest = stream, smallest
+        self._columns = np.empty(capacity, np.uint32)
+        self._entries = np.empty(capacity, dtype)
+        self._bounds = np.empty((len(stream.u), 2), np.uint64)
+        self._lse = np.empty(len(stream.u))
+
+    def anchor(self, bias: Array) -> bool:
+        """Recompute the entries at ``bias``, and say whether they fitted."""
+        stream, packed = self._stream, self._stream.pack_bias(bias)
+        n, work = len(stream.u), stream.work_per_row()
+        workers = count_workers(n, work)
+        room = len(self._columns) // workers
+        used = room * np.arange(workers)
+
+        def task(worker: int, start: int, stop: int) -> None:
+            if used[worker] >= 0:
+                rows, block = slice(start, stop), stream.empty_block()
+                used[worker] = _fill_sparse(
+                    *(stream.u[rows], stream.v, packed, self.smallest, block),
+                    *(self._lse[rows], self._bounds[rows]),
+                    *(used[worker], room * (worker + 1), self._columns, self._entries),
+                )
+
+        for_row_ranges(task, n, work, workers)
+        self._per_row = float((used - room * np.arange(workers)).sum()) / n
+        return bool(used.min() >= 0)
+
+    def sweep(
+        self, factors: Array, log_weights: Array, tilt: float
+    ) -> tuple[Array, Array]:
+        """As ``Stream.sweep``, at the anchor plus the logarithm of ``factors``."""
+        lse, weights = self._lse.copy(), log_weights * LOG2_E
+
+        def task(rows: slice, level: Array, sums: Array) -> None:
+            matrix = self._bounds[rows], self._columns, self._entries
+            inputs = factors, weights[rows], float(tilt)
+            _sweep_sparse(*matrix, *inputs, lse[rows], level, sums)
+
+        work = _SPARSE_WORK * self._per_row
+        sums = gather_columns(task, len(lse), work, factors.shape, np.float64)
+        return lse / LOG2_E, (sums * factors)[:, None]

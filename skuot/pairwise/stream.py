@@ -1,0 +1,68 @@
+"""The primitive's interface, and the choice of device."""
+
+from importlib import import_module
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from skuot._typing import Array
+
+DEVICES = ("cpu", "cuda")
+
+
+class Stream(Protocol):
+    """S_ij = u_i·v_j + b_j for any b, recomputed tile by tile at each call.
+
+    Arguments and results are float64 NumPy arrays, whatever the working dtype.
+    """
+
+    smallest: float
+    """Softmax entries below this may be taken for zero."""
+
+    def set_columns(self, v: Array) -> None:
+        """Replace v."""
+
+    def rows(self, bias: Array, values: Array) -> tuple[Array, Array]:
+        """Each row's log-sum-exp, and its softmax-weighted mean of ``values``."""
+
+    def sweep(
+        self, bias: Array, log_weights: Array, tilt: float
+    ) -> tuple[Array, Array]:
+        """Each row's log-sum-exp, and the columns' sums up to a common factor.
+
+        Row i's softmax counts with weight exp(log_weights_i + tilt * lse_i). The
+        sums are of 1 and then of each carried value.
+        """
+
+
+def open_stream(
+    u: Array,
+    v: Array,
+    dtype: DTypeLike = np.float64,
+    carried: Array | None = None,
+    device: str = "cpu",
+) -> Stream:
+    """Put the points on ``device``, with the row values that ``sweep`` will sum."""
+    ones = np.ones((len(u), 1))
+    values = ones if carried is None else np.hstack([ones, carried])
+    backend = import_module(f"skuot.pairwise.{device}")
+    return backend.Stream(u, v, np.dtype(dtype), values)
+
+
+def softmax_rows(
+    u: Array,
+    v: Array,
+    bias: Array,
+    values: Array | None = None,
+    *,
+    dtype: DTypeLike = np.float64,
+    device: str = "cpu",
+) -> tuple[Array, Array]:
+    """Each row's log-sum-exp, and its softmax-weighted mean of ``values``.
+
+    For u (n, d), v (m, d), bias (m,) and values (m, k) the results have shapes (n,)
+    and (n, k); k is 0 without values. A bias of -inf removes its column.
+    """
+    stream = open_stream(u, v, dtype, device=device)
+    return stream.rows(bias, np.empty((len(v), 0)) if values is None else values)

@@ -1,0 +1,174 @@
+"""Repeated sweeps of one pair of point sets, from the cheapest form of the kernel."""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+from sklearn import get_config
+
+from skuot._typing import Array
+from skuot.pairwise import cpu
+from skuot.pairwise.stored import DenseKernel, TruncatedKernel
+from skuot.pairwise.stream import Stream, open_stream, softmax_rows
+
+# How far the bias may move, in its range over the columns, before a kernel is rebuilt.
+_DENSE_DRIFT = 50.0
+_TRUNCATED_DRIFT = 10.0
+_SPARSE_ENOUGH = 0.04
+_SMALLEST_TRUNCATED = 100_000
+_PROBED_ROWS = 24
+_FLOAT32 = float(np.finfo(np.float32).eps)
+# Float32 is tried on this many pairs, if |u||v| is below this size, and left while the
+# solver's error is still this many times what rounding causes.
+_SMALLEST_FLOAT32 = 500_000
+_FLOAT32_SIZE = 2e4
+_HEADROOM = 5.0
+
+
+class Sweep(NamedTuple):
+    """The rows and columns of the weighted softmax of S, scaled to sum to one."""
+
+    lse: Array
+    """Log-sum-exp of each row of S."""
+    log_columns: Array
+    """Logarithm of each column's sum, right even where the sum would underflow."""
+    means: Array
+    """Each column's mean of the carried values."""
+
+
+class Sweeper:
+    """Sweeps of S_ij = u_i·v_j + b_j with column sums right to about ``accuracy``.
+
+    ``storage`` is "streamed", "stored", "truncated", or "auto", which keeps the
+    kernel if it fits half of scikit-learn's ``working_memory``. Only a streamed
+    kernel carries values, changes its columns or runs on a GPU.
+    """
+
+    def __init__(
+        self,
+        u: Array,
+        v: Array,
+        accuracy: float,
+        *,
+        carried: Array | None = None,
+        storage: str = "auto",
+        device: str = "cpu",
+    ) -> None:
+        self._u, self._v, self._carried = u, v, carried
+        self._accuracy, self._device = accuracy, device
+        keeps = carried is None and device == "cpu"
+        self.storage = self._requested = storage if keeps else "streamed"
+        self._size = _typical_size(u) * _typical_size(v) + 4
+        self._coarse = False
+        self._kernel: DenseKernel | TruncatedKernel | None = None
+        self._anchor = np.zeros(len(v))
+        self._stream: Stream | None = None
+        self.noise = 0.0
+        """About how wrong a row's log-sum-exp can be."""
+
+    def set_columns(self, v: Array) -> None:
+        """Replace v."""
+        self._v = v
+        if self._stream is not None:
+            self._stream.set_columns(v)
+
+    def sharpen(self, error: float) -> bool:
+        """Leave float32 if a solver with this ``error`` will need more. True if so."""
+        floor = 4 * self.noise
+        if not (self._coarse and self._accuracy < floor and error < _HEADROOM * floor):
+            return False
+        self._open(np.dtype(np.float64))
+        return True
+
+    def lse(self, bias: Array) -> Array:
+        """The log-sum-exp of each row."""
+        if self._stream is not None and self.storage == "streamed":
+            return self._stream.rows(bias, self._v[:, :0])[0]
+        return self._sums(bias, np.zeros(len(self._u)), 0.0)[0]
+
+    def sweep(self, bias: Array, log_weights: Array, tilt: float = 0.0) -> Sweep:
+        """Sum the rows' softmax with weights exp(log_weights + tilt * lse)."""
+        lse, sums, smallest = self._sums(bias, log_weights, tilt)
+        total = sums[:, 0].sum()
+        columns = np.maximum(sums[:, :1], 1e-300 * total)
+        result = Sweep(lse, np.log(columns[:, 0] / total), sums[:, 1:] / columns)
+        starved = np.flatnonzero(columns[:, 0] < 1e4 * total * smallest)
+        if starved.size:
+            # Entries lost to underflow matter here: redo these columns as rows.
+            weights = log_weights + tilt * lse
+            weights -= weights.max()
+            weights -= np.log(np.exp(weights).sum()) + lse
+            log_sums, result.means[starved] = softmax_rows(
+                self._v[starved], self._u, weights, self._carried, device=self._device
+            )
+            result.log_columns[starved] = log_sums + bias[starved]
+        return result
+
+    def _sums(
+        self, bias: Array, log_weights: Array, tilt: float
+    ) -> tuple[Array, Array, Array | float]:
+        """The primitive's results, and the size of entry each column may have lost."""
+        moved = bias - self._anchor
+        low, high = moved.min(), moved.max()
+        drift = _DENSE_DRIFT if self.storage == "stored" else _TRUNCATED_DRIFT
+        if self._stream is None or (self._kernel and high - low > drift):
+            self._prepare(bias)
+            moved, low, high = np.zeros(len(bias)), 0.0, 0.0
+        assert self._stream is not None
+        if self._kernel is None:
+            return *self._stream.sweep(bias, log_weights, tilt), self._stream.smallest
+        factors = np.exp(moved - low)
+        lse, sums = self._kernel.sweep(factors, log_weights, tilt)
+        return lse + low, sums, self._kernel.smallest * factors
+
+    def _prepare(self, bias: Array) -> None:
+        """Open the stream and, unless streaming, anchor a kernel at ``bias``."""
+        self._anchor = bias.copy()
+        if self._kernel and self._kernel.anchor(bias):
+            return
+        self._kernel = None
+        pairs = len(self._u) * len(self._v)
+        kept = np.dtype(np.float32 if self._accuracy >= 4 * _FLOAT32 else np.float64)
+        smallest = self._accuracy * np.exp(-_TRUNCATED_DRIFT) / 10
+        budget = get_config()["working_memory"] * 2**19
+        capacity = pairs + 4096
+        if self._requested != "auto":
+            self.storage = self._requested
+        elif pairs < _SMALLEST_TRUNCATED or self._stream is not None:
+            self.storage = "stored"
+        else:
+            density = self._density(bias, smallest)
+            capacity = min(int(budget / (4 + kept.itemsize)), pairs // 4)
+            sparse = density < _SPARSE_ENOUGH and 1.5 * density * pairs < capacity
+            self.storage = "truncated" if sparse else "stored"
+        if self.storage == "stored" and pairs * kept.itemsize > budget:
+            self.storage = "streamed"
+
+        if self.storage == "streamed":
+            coarse = pairs >= _SMALLEST_FLOAT32 and self._size < _FLOAT32_SIZE
+            self._open(np.dtype(np.float32 if coarse else np.float64))
+            return
+        stream = cast(cpu.Stream, self._open(np.dtype(np.float64)))
+        self.noise += float(np.finfo(kept).eps) / 4
+        if self.storage == "stored":
+            self._kernel = DenseKernel(stream, kept)
+        else:
+            self._kernel = TruncatedKernel(stream, kept, smallest, capacity)
+        if not self._kernel.anchor(bias):
+            self._kernel, self._requested = None, "stored"
+            self._prepare(bias)
+
+    def _open(self, dtype: np.dtype) -> Stream:
+        self._stream = open_stream(self._u, self._v, dtype, self._carried, self._device)
+        self.noise = self._size * float(np.finfo(dtype).eps) / 8
+        self._coarse = dtype == np.float32
+        return self._stream
+
+    def _density(self, bias: Array, smallest: float) -> float:
+        """The share of softmax entries above ``smallest``, in a few rows."""
+        rows = self._u[:: -(-len(self._u) // _PROBED_ROWS)]
+        scores = np.einsum("ik,jk->ij", rows, self._v) + bias
+        return float((scores > scores.max(axis=1)[:, None] + np.log(smallest)).mean())
+
+
+def _typical_size(points: Array) -> float:
+    return float(np.sqrt(np.einsum("ij,ij->", points, points) / len(points)))

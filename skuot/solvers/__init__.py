@@ -1,0 +1,1 @@
+"""Algorithms: arrays in, a small frozen result out."""

@@ -1,0 +1,128 @@
+"""Anderson acceleration, safeguarded by the convex function that is minimised."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skuot._typing import Array
+from skuot.pairwise.simd import kernel
+
+_MOST_BACKTRACKS = 40
+
+
+class Evaluation(NamedTuple):
+    """A convex function at ``point``. The three arrays are flat and alike."""
+
+    point: Array
+    value: float
+    gradient: Array
+    step: Array
+    """The plain update: a descent direction of about the right length."""
+    residual: float
+    noise: float
+    """Changes of ``value`` below this are rounding."""
+    details: Any
+
+
+@kernel
+def _dot(a: Array, b: Array) -> float:
+    # BLAS would wake threads that then spin against the primitive's.
+    total = 0.0
+    for j in range(len(a)):
+        total += a[j] * b[j]
+    return total
+
+
+@kernel
+def _extrapolate(
+    changes: Array, moves: Array, gram: Array, newest: int, step: Array, scale: Array
+) -> Array:
+    """The step, corrected by the mix of past moves that cancels most of it."""
+    size, scaled = len(changes), step * scale
+    mix, factor = np.empty(size), np.zeros((size, size))
+    for k in range(size):
+        if newest >= 0:
+            gram[k, newest] = gram[newest, k] = _dot(changes[k], changes[newest])
+        mix[k] = _dot(changes[k], scaled)
+    for k in range(size):
+        for i in range(k):
+            inner = _dot(factor[k, :i], factor[i, :i])
+            factor[k, i] = (gram[k, i] - inner) / factor[i, i]
+        pivot = gram[k, k] - _dot(factor[k, :k], factor[k, :k])
+        factor[k, k] = np.sqrt(max(pivot, 0.0) + 1e-9 * gram[k, k] + 1e-200)
+        mix[k] = (mix[k] - _dot(factor[k, :k], mix[:k])) / factor[k, k]
+    direction = step.copy()
+    for k in range(size - 1, -1, -1):
+        mix[k] /= factor[k, k]
+        for i in range(k):
+            mix[i] -= factor[k, i] * mix[k]
+        weight, move = mix[k], moves[k]
+        for j in range(len(step)):
+            direction[j] -= weight * move[j]
+    return direction
+
+
+class Anderson:
+    """Minimises by plain steps, extrapolated from the last few.
+
+    Steps are compared after multiplication by ``scale``. The memory outlives a call
+    of ``descend``, so that a sharper version of the function can take over.
+    """
+
+    def __init__(self, scale: Array, memory: int = 20) -> None:
+        self._scale = scale
+        self._changes = np.empty((memory, len(scale)))
+        self._moves = np.empty((memory, len(scale)))
+        self._gram = np.empty((memory, memory))
+        self._count = 0
+
+    def descend(
+        self, evaluate: Callable[[Array], Evaluation], start: Array
+    ) -> Iterator[Evaluation]:
+        """Yield the best point so far after every evaluation, until none is found."""
+        current, newest = evaluate(start), -1
+        yield current
+        while True:
+            size = min(self._count, len(self._gram))
+            history = self._changes[:size], self._moves[:size], self._gram
+            direction = _extrapolate(*history, newest, current.step, self._scale)
+            slope = _dot(current.gradient, direction)
+            if not slope < current.noise:
+                direction, self._count = current.step, 0
+                slope = _dot(current.gradient, direction)
+            length = 1.0
+            for _ in range(_MOST_BACKTRACKS):
+                trial = evaluate(current.point + length * direction)
+                final_slope = _dot(trial.gradient, direction)
+                if _acceptable(current, trial, length * slope, length * final_slope):
+                    break
+                yield current
+                crossing = slope / (slope - final_slope) if final_slope > slope else 0
+                length *= min(max(crossing, 0.1), 0.5)
+            else:
+                return
+            newest = self._remember(current, trial)
+            current = trial
+            yield current
+
+    def _remember(self, before: Evaluation, after: Evaluation) -> int:
+        slot = self._count % len(self._gram)
+        change = after.step - before.step
+        np.multiply(change, self._scale, out=self._changes[slot])
+        np.add(after.point - before.point, change, out=self._moves[slot])
+        self._count += 1
+        return slot
+
+
+def _acceptable(
+    before: Evaluation, after: Evaluation, slope: float, final_slope: float
+) -> bool:
+    """Sufficient decrease; or, where rounding hides it, no overshoot."""
+    change = after.value - before.value
+    if not (np.isfinite(change) and np.isfinite(after.residual)):
+        return False
+    if change < min(1e-4 * slope, -before.noise):
+        return True
+    no_overshoot = final_slope <= -slope or after.residual < 1.5 * before.residual
+    return change <= before.noise and no_overshoot
