@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import wrightomega, xlogy
+from scipy.special import wrightomega
 
 from skuot._typing import Array
 
@@ -24,8 +24,8 @@ class Divergence(Protocol):
     def bounds(self) -> tuple[float, float]:
         """The interval on which φ* is finite and increasing."""
 
-    def penalty(self, ratio: Array) -> Array:
-        """φ(ratio)."""
+    def mismatch(self, ratio: Array, t: Array) -> Array:
+        """φ(ratio) + φ*(t) - ratio * t, which is zero if ``ratio`` is φ*'(t)."""
 
     def conjugate(self, t: Array) -> Array:
         """φ*(t)."""
@@ -44,10 +44,14 @@ class KullbackLeibler:
     rho: float
     bounds = (-np.inf, np.inf)
 
-    def penalty(self, ratio: Array) -> Array:
+    def mismatch(self, ratio: Array, t: Array) -> Array:
         if self.rho == np.inf:
             return np.zeros_like(ratio)
-        return self.rho * (xlogy(ratio, ratio) - (ratio - 1))
+        # In this form nothing cancels when the masses are tiny or rho is huge.
+        excess = np.log(np.maximum(ratio, 1e-300)) - t / self.rho
+        near = ratio * (np.expm1(-np.maximum(excess, -1)) + excess)
+        far = np.exp(t / self.rho) + ratio * (excess - 1)
+        return self.rho * np.where(excess > -1, near, far)
 
     def conjugate(self, t: Array) -> Array:
         return t if self.rho == np.inf else self.rho * np.expm1(t / self.rho)
@@ -69,8 +73,10 @@ class ChiSquared:
     def bounds(self) -> tuple[float, float]:
         return -self.rho, np.inf
 
-    def penalty(self, ratio: Array) -> Array:
-        return self.rho * (ratio - 1) ** 2 / 2
+    def mismatch(self, ratio: Array, t: Array) -> Array:
+        wanted = 1 + t / self.rho
+        square = (ratio - np.maximum(wanted, 0)) ** 2 / 2
+        return self.rho * (square - ratio * np.minimum(wanted, 0))
 
     def conjugate(self, t: Array) -> Array:
         t = np.maximum(t, -self.rho)
@@ -100,8 +106,8 @@ class TotalVariation:
     def bounds(self) -> tuple[float, float]:
         return -self.rho, self.rho
 
-    def penalty(self, ratio: Array) -> Array:
-        return self.rho * np.abs(ratio - 1)
+    def mismatch(self, ratio: Array, t: Array) -> Array:
+        return self.rho * np.abs(ratio - 1) + self.conjugate(t) - ratio * t
 
     def conjugate(self, t: Array) -> Array:
         return np.maximum(t, -self.rho)

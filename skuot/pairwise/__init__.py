@@ -4,7 +4,8 @@
 ``sweeper`` serves solvers that repeat them while only b changes.
 """
 
+from skuot.pairwise.select import top_k
 from skuot.pairwise.stream import DEVICES, open_stream, softmax_rows
 from skuot.pairwise.sweeper import Sweep, Sweeper
 
-__all__ = ["DEVICES", "Sweep", "Sweeper", "open_stream", "softmax_rows"]
+__all__ = ["DEVICES", "Sweep", "Sweeper", "open_stream", "softmax_rows", "top_k"]

@@ -24,6 +24,33 @@ LOG2_E = float(np.log2(np.e))
 
 
 @kernel
+def dot(a: Array, b: Array) -> float:
+    """a·b. BLAS would wake threads that then spin against ours."""
+    total = 0.0
+    for j in range(len(a)):
+        total += a[j] * b[j]
+    return total
+
+
+@kernel
+def highest(block: Array, r: int) -> tuple[int, float]:
+    """The column of row r's first maximum, and the maximum."""
+    panel, top = 0, -np.inf
+    for first in range(0, len(block), TILE_PANELS):
+        peak = load(block, first, r)
+        for p in range(first + 1, min(first + TILE_PANELS, len(block))):
+            peak = maximum(peak, load(block, p, r))
+        if lane_max(peak) > top:
+            panel, top = first, lane_max(peak)
+    while lane_max(load(block, panel, r)) < top:
+        panel += 1
+    lane = 0
+    while block[panel, r, lane] < top:
+        lane += 1
+    return panel * block.shape[2] + lane, top
+
+
+@kernel
 def multiply(
     left: Array, right: Array, first: int, last: int, addend: Array, out: Array
 ) -> None:

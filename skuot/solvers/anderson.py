@@ -7,6 +7,7 @@ import numpy as np
 
 from skuot._typing import Array
 from skuot.pairwise.simd import kernel
+from skuot.pairwise.tiles import dot
 
 _MOST_BACKTRACKS = 40
 
@@ -26,15 +27,6 @@ class Evaluation(NamedTuple):
 
 
 @kernel
-def _dot(a: Array, b: Array) -> float:
-    # BLAS would wake threads that then spin against the primitive's.
-    total = 0.0
-    for j in range(len(a)):
-        total += a[j] * b[j]
-    return total
-
-
-@kernel
 def _extrapolate(
     changes: Array, moves: Array, gram: Array, newest: int, step: Array, scale: Array
 ) -> Array:
@@ -43,15 +35,15 @@ def _extrapolate(
     mix, factor = np.empty(size), np.zeros((size, size))
     for k in range(size):
         if newest >= 0:
-            gram[k, newest] = gram[newest, k] = _dot(changes[k], changes[newest])
-        mix[k] = _dot(changes[k], scaled)
+            gram[k, newest] = gram[newest, k] = dot(changes[k], changes[newest])
+        mix[k] = dot(changes[k], scaled)
     for k in range(size):
         for i in range(k):
-            inner = _dot(factor[k, :i], factor[i, :i])
+            inner = dot(factor[k, :i], factor[i, :i])
             factor[k, i] = (gram[k, i] - inner) / factor[i, i]
-        pivot = gram[k, k] - _dot(factor[k, :k], factor[k, :k])
+        pivot = gram[k, k] - dot(factor[k, :k], factor[k, :k])
         factor[k, k] = np.sqrt(max(pivot, 0.0) + 1e-9 * gram[k, k] + 1e-200)
-        mix[k] = (mix[k] - _dot(factor[k, :k], mix[:k])) / factor[k, k]
+        mix[k] = (mix[k] - dot(factor[k, :k], mix[:k])) / factor[k, k]
     direction = step.copy()
     for k in range(size - 1, -1, -1):
         mix[k] /= factor[k, k]
@@ -87,14 +79,14 @@ class Anderson:
             size = min(self._count, len(self._gram))
             history = self._changes[:size], self._moves[:size], self._gram
             direction = _extrapolate(*history, newest, current.step, self._scale)
-            slope = _dot(current.gradient, direction)
+            slope = dot(current.gradient, direction)
             if not slope < current.noise:
                 direction, self._count = current.step, 0
-                slope = _dot(current.gradient, direction)
+                slope = dot(current.gradient, direction)
             length = 1.0
             for _ in range(_MOST_BACKTRACKS):
                 trial = evaluate(current.point + length * direction)
-                final_slope = _dot(trial.gradient, direction)
+                final_slope = dot(trial.gradient, direction)
                 if _acceptable(current, trial, length * slope, length * final_slope):
                     break
                 yield current

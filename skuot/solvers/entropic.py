@@ -5,15 +5,18 @@ unknown t_j, standing for f*(y_j) - q(y_j), and if λ > 0 a preimage p_j. Then
 z_j = y_j - λ p_j and c_j = λ q(p_j) - q(y_j) - t_j. Sinkhorn is λ = 0.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from skuot._typing import Array
 from skuot.pairwise import Sweeper
+from skuot.plans import GibbsMatrix
+from skuot.potentials.log_sum_exp import LogSumExp
 from skuot.solvers.anderson import Evaluation
-from skuot.solvers.marginals import Balance, Marginals, log_sum_exp
+from skuot.solvers.marginals import Balance, Marginals
 from skuot.solvers.problem import Problem, half_squared_norm
+from skuot.solvers.solution import Solution, Start, require_mass
 
 # A target that keeps less of its weight than this still counts as if it kept this.
 _LEAST_COUNTED_RATIO = 1e-3
@@ -135,6 +138,26 @@ class EntropicObjective:
         return Evaluation(
             point, balance.value, gradient * scale, step, residual, noise, pieces
         )
+
+    def solution(self, best: Evaluation) -> Solution:
+        """The potential and plan at an evaluated point."""
+        slopes, intercepts, r, t, balance = cast(Pieces, best.details)
+        marginals, epsilon, shift = self.marginals, self._epsilon, balance.shift
+        rows, columns = marginals.rows, marginals.columns
+        require_mass(balance.log_mass - np.log(rows.total))
+        intercepts = intercepts + epsilon * columns.log_shares
+        row_bias = rows.log_masses(r + shift) - (r - self._offsets) / epsilon
+        x = self._problem.source.points
+        plan = GibbsMatrix(x / epsilon, slopes, row_bias, intercepts / epsilon)
+        cost, preimages = -marginals.semi_dual(r, t, shift), None
+        if self._lambda:
+            preimages = best.point[len(t) :].reshape(slopes.shape)
+        else:
+            cost += epsilon * rows.total * columns.total
+            shift += epsilon * np.log(columns.total)
+        potential = LogSumExp(self._lambda, slopes, intercepts, epsilon, shift)
+        start = Start(t, preimages, epsilon)
+        return Solution(potential, plan, cost, best.residual, start)
 
     def _preimage_step(self, moments: Array, error: Array) -> Array:
         """Newton's step for each p_j alone, with one number for its covariance."""

@@ -121,7 +121,10 @@ class Marginals:
         row_rate, column_rate = 1 / rows.temperature, 1 / columns.temperature
         excess = np.log(rows.total / columns.total)
         excess += row_mean * row_rate - column_mean * column_rate
-        shift = -excess / (row_rate + column_rate) if row_rate + column_rate else 0.0
+        if row_rate + column_rate:
+            shift = -excess / (row_rate + column_rate)
+        else:  # Any shift will do; this one treats both sides alike.
+            shift = (column_mean - row_mean) / 2
         log_mass = np.log(rows.total) + (row_mean + shift) * row_rate
         return Balance(row_mean + column_mean, shift, log_mass, 0.0)
 

@@ -1,0 +1,76 @@
+"""What the maps with a strongly convex potential add to the common interface."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skuot._typing import Array
+from skuot.estimators._map import BaseMap
+from skuot.estimators._validation import AUTO, POSITIVE, POSITIVE_OR_INFINITE
+from skuot.frame import Frame
+from skuot.potentials.quadratic import Quadratic, gaussian_map
+from skuot.solvers.interpolation import ConvexClass
+from skuot.solvers.problem import Problem
+
+_LEAST_AUTO = 0.02
+
+
+class ConvexMap(BaseMap):
+    """A map whose potential has its curvature between λ and M, and so an inverse."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseMap._parameter_constraints,
+        "strong_convexity": [POSITIVE, AUTO],
+        "smoothness": [POSITIVE_OR_INFINITE],
+    }
+    strong_convexity: float | str
+    smoothness: float
+
+    def _convex_class(
+        self, problem: Problem, frame: Frame, lipschitz: float = np.inf
+    ) -> ConvexClass:
+        """Resolve λ, and move the constraints on the potential to the frame."""
+        if isinstance(self.strong_convexity, str):
+            source, target = problem.source, problem.target
+            _, _, linear = gaussian_map(
+                source.points, source.weights, target.points, target.weights
+            )
+            least = frame.slope * max(linear.values.min() / 2, _LEAST_AUTO)
+            strength = min(float(least), self.smoothness / 2)
+        else:
+            strength = float(self.strong_convexity)
+        if self.smoothness < strength:
+            raise ValueError(
+                f"smoothness={self.smoothness} is below strong_convexity={strength}."
+            )
+        self.strong_convexity_ = strength
+        room = self.smoothness - strength
+        centre = (strength * frame.source_mean - frame.target_mean) / frame.target_scale
+        return ConvexClass(
+            strength / frame.slope,
+            frame.slope / room if room else np.inf,
+            centre,
+            lipschitz / frame.target_scale,
+        )
+
+    def _backward(self, y: Array) -> Array:
+        return self._solution.potential.conjugate(y, Quadratic.zero(y.shape[1]))[1]
+
+    def conjugate(self, X: ArrayLike) -> Array:
+        """The Legendre transform of :meth:`potential`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any points on the target's side.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The supremum over x of x·y - potential(x), for each row y.
+        """
+        y = self._read(X, images=True)
+        zero, frame = Quadratic.zero(y.shape[1]), self._frame
+        values, _ = self._solution.potential.conjugate(frame.target(y), zero)
+        return frame.conjugate(y, values)

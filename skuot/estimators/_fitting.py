@@ -1,0 +1,61 @@
+"""What every ``fit`` does around its solver."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
+
+from skuot.solvers.progress import Progress
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def all_or_nothing(fit: Method) -> Method:
+    """Validate the parameters first, and undo a fit that raises or is interrupted."""
+
+    @wraps(fit)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        self._validate_params()
+        before = dict(vars(self))
+        try:
+            return fit(self, *args, **kwargs)
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    return cast(Method, guarded)
+
+
+@contextmanager
+def track(estimator: Any, max_iter: int) -> Iterator[Progress]:
+    """A solver's budget, shown as a progress bar if the estimator is ``verbose``."""
+    if not estimator.verbose:
+        yield Progress(max_iter)
+        return
+    with tqdm(desc=type(estimator).__name__) as bar:
+
+        def report(error: float) -> None:
+            bar.set_postfix_str(f"error {error:.1e}", refresh=False)
+            bar.update()
+
+        yield Progress(max_iter, report)
+
+
+def warn_if_unconverged(
+    estimator: Any, error: float, tol: float, progress: Progress
+) -> None:
+    """Warn, with the remedy, if a solver stopped above its tolerance."""
+    if error <= tol:
+        return
+    remedy = "Raise max_iter" if progress.left <= 0 else "It has stalled: raise tol"
+    warnings.warn(
+        f"{type(estimator).__name__} stopped after {len(progress.history)} iterations "
+        f"with an error of {error:.2g}, above tol={tol:.2g}. {remedy}.",
+        ConvergenceWarning,
+        stacklevel=4,
+    )

@@ -1,0 +1,47 @@
+"""Checks of arguments that several estimators share."""
+
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from skuot._typing import Array
+from skuot.pairwise import DEVICES
+
+AUTO = StrOptions({"auto"})
+POSITIVE = Interval(Real, 0, None, closed="neither")
+POSITIVE_OR_INFINITE = Interval(Real, 0, np.inf, closed="right")
+NON_NEGATIVE = Interval(Real, 0, None, closed="left")
+DEVICE = StrOptions(set(DEVICES))
+
+
+def check_weights(weights: ArrayLike, n_rows: int, name: str) -> Array:
+    """One finite, non-negative float64 weight a row, not all zero."""
+    if np.ndim(weights := _as_array(weights, name)) != 1 or len(weights) != n_rows:
+        raise ValueError(
+            f"{name} must have shape ({n_rows},), one weight a row; got {weights.shape}."
+        )
+    if weights.min() < 0:
+        raise ValueError(f"Negative values in {name}: weights are masses.")
+    if not weights.any():
+        raise ValueError(f"All weights in {name} are zero: there is no mass to fit.")
+    return weights
+
+
+def _as_array(values: ArrayLike, name: str) -> Array:
+    return check_array(
+        values, dtype=np.float64, ensure_2d=False, ensure_min_samples=0, input_name=name
+    )
+
+
+def check_rho(rho: float | ArrayLike) -> tuple[float, float]:
+    """The source's and the target's rho, from one number or a pair."""
+    pair = [rho, rho] if isinstance(rho, Real) else list(rho)  # type: ignore[arg-type]
+    if len(pair) != 2 or not all(isinstance(r, Real) and r > 0 for r in pair):  # type: ignore[operator]
+        raise ValueError(
+            "rho must be a positive number or a (source, target) pair of them, with "
+            f"inf for a hard constraint; got {rho!r}."
+        )
+    return float(pair[0]), float(pair[1])  # type: ignore[arg-type]

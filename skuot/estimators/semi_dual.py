@@ -1,0 +1,190 @@
+"""The strongly convex potential that minimises the semi-dual."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import StrOptions
+
+from skuot.estimators._convex import ConvexMap
+from skuot.estimators._map import TransferMixin
+from skuot.estimators._validation import (
+    AUTO,
+    DEVICE,
+    NON_NEGATIVE,
+    POSITIVE,
+    POSITIVE_OR_INFINITE,
+    check_rho,
+)
+from skuot.frame import Frame
+from skuot.solvers.annealing import solve_entropic
+from skuot.solvers.problem import Problem
+from skuot.solvers.progress import Progress
+from skuot.solvers.qp import QP_SOLVERS
+from skuot.solvers.solution import Solution, Start
+from skuot.solvers.working_set import solve_exact
+
+
+class SemiDualUOT(TransferMixin, ConvexMap):
+    r"""The gradient of the strongly convex potential that minimises the semi-dual.
+
+    With :math:`q(x) = |x|^2 / 2`, weights a and b, and :math:`\varphi^*` the conjugate
+    of each side's divergence, f minimises
+
+    .. math::
+        J(f) = \sum_i a_i \varphi_1^*(f(x_i) - q(x_i))
+             + \sum_j b_j \varphi_2^*(f^*(y_j) - q(y_j))
+
+    over the λ-strongly convex functions. The minimiser is :math:`\lambda q` plus a
+    maximum of one affine piece for each target. ``epsilon > 0`` softens that maximum,
+    which makes the map smooth, often more accurate, and cheap on large samples.
+
+    Parameters
+    ----------
+    strong_convexity : float or "auto", default="auto"
+        λ, the least factor by which the map stretches any direction. "auto" is half
+        the least stretch of the linear map between the samples.
+    epsilon : float, default=0.0
+        The smoothing, in units of the cost. At 0 the problem is solved exactly, for up
+        to 400 million pairs of distinct points.
+    rho : float or pair of floats, default=inf
+        The strength of the penalty on the (source, target) marginals, in units of the
+        cost. ``inf`` is a hard constraint; with both hard, each side has mass 1.
+    divergence : {"kl", "chi2"}, default="kl"
+        The penalty: :math:`\rho (s \log s - s + 1)` or :math:`\rho (s - 1)^2 / 2` on
+        each point's ratio s of transported to given mass.
+    smoothness : float, default=inf
+        M, the greatest factor by which the map stretches any direction.
+    lipschitz : float, default=inf
+        A bound on :math:`|\nabla f(x) - \lambda x|`.
+    model : {"max-affine"}, default="max-affine"
+        The family of potentials.
+    solver : {"working-set"}, default="working-set"
+        How the unsmoothed problem is solved.
+    qp_solver : {"auto", "osqp", "clarabel"}, default="auto"
+        What solves its programs. "auto" gives cones, large programs and degenerate
+        ones to Clarabel, and the rest to OSQP.
+    reference : {"normal", "uniform"}, default=None
+        Map to this law rather than to a sample: a multivariate quantile transform.
+    tol : float or "auto", default="auto"
+        If ``epsilon > 0``, the share of the mass that one more update may move; "auto"
+        is 1e-6. Otherwise a bound on ``dual_gap_``, relative to the transported mass
+        times the product of the samples' spreads; "auto" is 1e-8.
+    max_iter : int, default=100000
+        The most passes over the pairs of points or, at ``epsilon=0``, programs.
+    warm_start : bool, default=False
+        Start from the last fit, if it had the same target points.
+    random_state : int, RandomState or None, default=0
+        Seeds the draw of ``reference``. Nothing else is random.
+    verbose : bool, default=False
+        Show a progress bar.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the smoothed model's passes run. A fitted map works without a GPU.
+
+    Attributes
+    ----------
+    strong_convexity_ : float
+        The λ that was used.
+    plan_ : Plan of shape (n_source, n_target)
+        The transport plan.
+    cost_ : float
+        Minus the minimum of J or, if ``epsilon > 0``, of its smoothed bound.
+    dual_gap_ : float
+        Only at ``epsilon=0``: the optimal cost is certified to lie between ``cost_``
+        and ``cost_ + dual_gap_``.
+    n_iter_ : int
+        The number of passes or programs.
+    history_ : ndarray of shape (n_iter_,)
+        The error that ``tol`` bounds, after each.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skuot import SemiDualUOT
+    >>> rng = np.random.default_rng(0)
+    >>> X, y = rng.normal(size=(400, 2)), 5 + 2 * rng.normal(size=(300, 2))
+    >>> model = SemiDualUOT().fit(X, y)
+    >>> moved = model.transform([[0, 1]])
+    >>> moved.round()
+    array([[5., 7.]])
+    >>> np.allclose(model.inverse_transform(moved), [[0, 1]])
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **ConvexMap._parameter_constraints,
+        "epsilon": [NON_NEGATIVE],
+        "rho": [POSITIVE_OR_INFINITE, "array-like"],
+        "divergence": [StrOptions({"kl", "chi2"})],
+        "lipschitz": [POSITIVE_OR_INFINITE],
+        "model": [StrOptions({"max-affine"})],
+        "solver": [StrOptions({"working-set"})],
+        "qp_solver": [StrOptions(set(QP_SOLVERS))],
+        "tol": [POSITIVE, AUTO],
+        "warm_start": ["boolean"],
+        "device": [DEVICE],
+    }
+
+    def __init__(
+        self,
+        strong_convexity: float | str = "auto",
+        *,
+        epsilon: float = 0.0,
+        rho: float | tuple[float, float] = np.inf,
+        divergence: str = "kl",
+        smoothness: float = np.inf,
+        lipschitz: float = np.inf,
+        model: str = "max-affine",
+        solver: str = "working-set",
+        qp_solver: str = "auto",
+        reference: str | None = None,
+        tol: float | str = "auto",
+        max_iter: int = 100_000,
+        warm_start: bool = False,
+        random_state: Any = 0,
+        verbose: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self.strong_convexity = strong_convexity
+        self.epsilon = epsilon
+        self.rho = rho
+        self.divergence = divergence
+        self.smoothness = smoothness
+        self.lipschitz = lipschitz
+        self.model = model
+        self.solver = solver
+        self.qp_solver = qp_solver
+        self.reference = reference
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+        self.device = device
+
+    def _margins(self) -> tuple[str, tuple[float, float]]:
+        return self.divergence, check_rho(self.rho)
+
+    def _solve(
+        self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
+    ) -> tuple[Solution, float]:
+        shape = self._convex_class(problem, frame, self.lipschitz)
+        default = 1e-6 if self.epsilon else 1e-8
+        tol = default if isinstance(self.tol, str) else self.tol
+        vars(self).pop("dual_gap_", None)
+        if self.epsilon:
+            blur, strength = self.epsilon / frame.unit, shape.strong_convexity
+            solution = solve_entropic(
+                problem, blur, strength, tol, progress, start=start, device=self.device
+            )
+        else:
+            solution = solve_exact(
+                problem, shape, tol, progress, qp_solver=self.qp_solver, start=start
+            )
+        if solution.gap is not None:
+            self.dual_gap_ = frame.unit * solution.gap
+        self.history_ = np.array(progress.history)
+        return solution, tol

@@ -1,0 +1,159 @@
+"""The entropic transport map."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import StrOptions
+
+from skuot._typing import Array
+from skuot.divergences import DIVERGENCES
+from skuot.estimators._map import BaseMap, TransferMixin
+from skuot.estimators._validation import (
+    AUTO,
+    DEVICE,
+    POSITIVE,
+    POSITIVE_OR_INFINITE,
+    check_rho,
+)
+from skuot.frame import Frame
+from skuot.pairwise import softmax_rows
+from skuot.plans import GibbsMatrix
+from skuot.solvers.annealing import solve_entropic
+from skuot.solvers.problem import Problem
+from skuot.solvers.progress import Progress
+from skuot.solvers.solution import Solution, Start
+
+
+class SinkhornUOT(TransferMixin, BaseMap):
+    r"""The barycentric map of an entropic, possibly unbalanced, transport plan.
+
+    With :math:`c(x, y) = |x - y|^2 / 2` and weights a and b, the plan minimises
+
+    .. math::
+        \langle \pi, c \rangle + \varepsilon\,\mathrm{KL}(\pi \mid a \otimes b)
+        + D_1(\pi_1 \mid a) + D_2(\pi_2 \mid b),
+
+    every divergence with its mass terms. The map is the mean target of each point.
+    Choose it for speed, or when the plan is what you want; :class:`SemiDualUOT` gives
+    an invertible map that is often more accurate.
+
+    Parameters
+    ----------
+    epsilon : float or "auto", default="auto"
+        The entropy's weight, in units of the cost. "auto" follows the samples'
+        spread, size and dimension.
+    rho : float or pair of floats, default=inf
+        The strength of the penalty on the (source, target) marginals, in units of the
+        cost. ``inf`` is a hard constraint; with both hard, each side has mass 1.
+    divergence : {"kl", "chi2", "tv"}, default="kl"
+        The penalty: :math:`\rho (s \log s - s + 1)`, :math:`\rho (s - 1)^2 / 2` or
+        :math:`\rho |s - 1|` on each point's ratio s of transported to given mass.
+    reference : {"normal", "uniform"}, default=None
+        Map to this law rather than to a sample: a multivariate quantile transform.
+    tol : float, default=1e-6
+        Stop when one more update would move at most this share of the mass.
+    max_iter : int, default=100000
+        The most passes over the pairs of points, annealing included.
+    warm_start : bool, default=False
+        Start from the last fit, if it had the same target points.
+    random_state : int, RandomState or None, default=0
+        Seeds the draw of ``reference``. Nothing else is random.
+    verbose : bool, default=False
+        Show a progress bar.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the passes run. A fitted map works without a GPU either way.
+
+    Attributes
+    ----------
+    epsilon_ : float
+        The epsilon that was used.
+    plan_ : Plan of shape (n_source, n_target)
+        The transport plan.
+    cost_ : float
+        The minimum of the objective.
+    n_iter_ : int
+        The number of passes.
+    history_ : ndarray of shape (n_iter_,)
+        The error that ``tol`` bounds, after each pass.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skuot import SinkhornUOT
+    >>> rng = np.random.default_rng(0)
+    >>> X, y = rng.normal(size=(2000, 1)), 5 + 2 * rng.normal(size=(3000, 1))
+    >>> SinkhornUOT().fit(X, y).transform([[0], [1]]).round()
+    array([[5.],
+           [7.]])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseMap._parameter_constraints,
+        "epsilon": [POSITIVE, AUTO],
+        "rho": [POSITIVE_OR_INFINITE, "array-like"],
+        "divergence": [StrOptions(set(DIVERGENCES))],
+        "tol": [POSITIVE],
+        "warm_start": ["boolean"],
+        "device": [DEVICE],
+    }
+
+    def __init__(
+        self,
+        epsilon: float | str = "auto",
+        *,
+        rho: float | tuple[float, float] = np.inf,
+        divergence: str = "kl",
+        reference: str | None = None,
+        tol: float = 1e-6,
+        max_iter: int = 100_000,
+        warm_start: bool = False,
+        random_state: Any = 0,
+        verbose: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self.epsilon = epsilon
+        self.rho = rho
+        self.divergence = divergence
+        self.reference = reference
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+        self.device = device
+
+    def _margins(self) -> tuple[str, tuple[float, float]]:
+        return self.divergence, check_rho(self.rho)
+
+    def _blur(self) -> float:
+        return self.epsilon_ / self._frame.unit
+
+    def _solve(
+        self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
+    ) -> tuple[Solution, float]:
+        if isinstance(self.epsilon, str):
+            self.epsilon_ = frame.unit * default_epsilon(problem)
+        else:
+            self.epsilon_ = float(self.epsilon)
+        solution = solve_entropic(
+            *(problem, self.epsilon_ / frame.unit, 0.0, self.tol, progress),
+            start=start,
+            device=self.device,
+        )
+        self.history_ = np.array(progress.history)
+        return solution, self.tol
+
+    def _backward(self, y: Array) -> Array:
+        plan, blur = self._solution.plan, self._blur()
+        assert isinstance(plan, GibbsMatrix)
+        means = softmax_rows(y, plan.u, plan.row_bias, plan.u, device=self._device)[1]
+        return blur * means
+
+
+def default_epsilon(problem: Problem) -> float:
+    """An epsilon near the best for the map's error, in the solvers' coordinates."""
+    return 0.02

@@ -1,0 +1,1 @@
+"""Fitted convex functions: their values, gradients and conjugates."""

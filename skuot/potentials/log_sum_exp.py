@@ -1,0 +1,62 @@
+"""A quadratic plus a soft maximum of affine pieces."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skuot._typing import Array
+from skuot.pairwise import softmax_rows
+from skuot.potentials.newton import minimise_smooth
+from skuot.potentials.quadratic import Quadratic
+from skuot.potentials.simplex import solve_simplex
+from skuot.solvers.problem import half_squared_norm
+
+# Below this epsilon the unsmoothed solution is a start worth computing.
+_NEARLY_SHARP = 3e-3
+
+
+@dataclass(frozen=True)
+class LogSumExp:
+    """f(x) = λ q(x) + ε log Σ_j exp((z_j·x + c_j) / ε) + constant."""
+
+    strong_convexity: float
+    slopes: Array
+    intercepts: Array
+    epsilon: float
+    constant: float = 0.0
+
+    def _softmax(
+        self, x: Array, values: Array | None, device: str
+    ) -> tuple[Array, Array]:
+        bias = self.intercepts / self.epsilon
+        return softmax_rows(x / self.epsilon, self.slopes, bias, values, device=device)
+
+    def value(self, x: Array, device: str = "cpu") -> Array:
+        smooth = self.epsilon * self._softmax(x, None, device)[0]
+        return self.strong_convexity * half_squared_norm(x) + smooth + self.constant
+
+    def gradient(self, x: Array, device: str = "cpu") -> Array:
+        slopes = self.average(x, self.slopes, device)
+        slopes += self.strong_convexity * x
+        return slopes
+
+    def average(self, x: Array, values: Array, device: str = "cpu") -> Array:
+        return self._softmax(x, values, device)[1]
+
+    def conjugate(
+        self, y: Array, extra: Quadratic, tolerance: float = 1e-10
+    ) -> tuple[Array, Array]:
+        whiten = extra.affine(1.0, self.strong_convexity).power(-0.5)
+        slopes, centres = whiten(self.slopes), whiten(y)
+        if self.epsilon < _NEARLY_SHARP:
+            start = solve_simplex(slopes, self.intercepts, centres)[0]
+        else:
+            # In the solvers' coordinates the map is not far from the identity.
+            start = extra.affine(1.0, self.strong_convexity).power(0.5)(
+                extra.affine(1.0, max(self.strong_convexity, 1.0)).power(-1.0)(y)
+            )
+        x, smooth = minimise_smooth(
+            slopes, self.intercepts, self.epsilon, centres, start, tolerance
+        )
+        values = np.einsum("ij,ij->i", x, centres - x / 2) - smooth - self.constant
+        return values, whiten(x)

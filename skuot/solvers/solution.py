@@ -1,0 +1,46 @@
+"""What every solver of a map returns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skuot._typing import Array
+from skuot.plans import GibbsMatrix, SparseMatrix
+from skuot.potentials.base import Potential
+
+_LEAST_LOG_MASS = -650.0
+
+
+@dataclass(frozen=True)
+class Start:
+    """A guess of the solution, in terms that outlast a change of λ, ε or solver."""
+
+    columns: Array
+    """t_j = f*(y_j) - q(y_j), up to a constant."""
+    preimages: Array | None
+    """∇f*(y_j), where the solver has them."""
+    epsilon: float
+    """The smoothing at which the guess is good."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A fitted potential and its plan."""
+
+    potential: Potential
+    plan: GibbsMatrix | SparseMatrix
+    cost: float
+    error: float
+    """The solver's measure of distance from the optimum, to compare with ``tol``."""
+    start: Start | None = None
+    gap: float | None = None
+    """A certified bound on the error of ``cost``."""
+
+
+def require_mass(log_mass: float) -> None:
+    """Refuse a problem whose plan is zero to machine precision."""
+    if not np.isfinite(log_mass) or log_mass < _LEAST_LOG_MASS:
+        raise ValueError(
+            "No mass is transported: rho is too small for the distance between the "
+            "samples. Raise rho, or centre each sample first."
+        )
