@@ -2,8 +2,18 @@
 
 from importlib.metadata import version
 
+from skuot.estimators.gravity import GravityOT
+from skuot.estimators.inverse_ot import InverseOT
+from skuot.estimators.inverse_ot_cv import InverseOTCV, inverse_ot_path
 from skuot.estimators.semi_dual import SemiDualUOT
 from skuot.estimators.sinkhorn import SinkhornUOT
 
 __version__ = version("skuot")
-__all__ = ["SemiDualUOT", "SinkhornUOT"]
+__all__ = [
+    "GravityOT",
+    "InverseOT",
+    "InverseOTCV",
+    "SemiDualUOT",
+    "SinkhornUOT",
+    "inverse_ot_path",
+]

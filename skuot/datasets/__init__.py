@@ -2,5 +2,14 @@
 
 from skuot.datasets.cytometry import fetch_cytometry
 from skuot.datasets.known_maps import make_cone_transport, make_transport
+from skuot.datasets.matches import fetch_marriage, make_gaussian_matches
+from skuot.datasets.trade import fetch_trade
 
-__all__ = ["fetch_cytometry", "make_cone_transport", "make_transport"]
+__all__ = [
+    "fetch_cytometry",
+    "fetch_marriage",
+    "fetch_trade",
+    "make_cone_transport",
+    "make_gaussian_matches",
+    "make_transport",
+]

@@ -1,0 +1,143 @@
+"""Matched pairs: generated with a known cost, and a survey of couples."""
+
+import os
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils import Bunch, check_array, check_random_state, check_scalar
+
+from skuot._typing import Array
+from skuot.datasets._files import RemoteFile
+from skuot.inverse.gaussian import joint_covariance
+
+_HUSBANDS, _WIVES = (
+    RemoteFile(
+        "dupuy_galichon",
+        "math-econ-code/mec_optim_2021-01",
+        "94e386dc7668e42d261bd12fdadf15dd92ef8549",
+        f"data_mec_optim/marriage_personality-traits/{name}",
+        sha256,
+    )
+    for name, sha256 in (
+        (
+            "Xvals.csv",
+            "d4e006ab5da429b42ce11030f560af1f67d07178cad123a03f220bdeaaccddf1",
+        ),
+        (
+            "Yvals.csv",
+            "e99e148ef0e9c2548f278e5d6d5b7bd8cd24100670366b5c2879881bea08992e",
+        ),
+    )
+)
+_TRAITS = [
+    "education",
+    "height",
+    "bmi",
+    "health",
+    "conscientiousness",
+    "extraversion",
+    "agreeableness",
+    "emotional_stability",
+    "autonomy",
+    "risk_aversion",
+]
+
+
+def make_gaussian_matches(
+    n_samples: int = 1000,
+    n_features: int | tuple[int, int] = 5,
+    *,
+    coef: ArrayLike | None = None,
+    n_nonzero: int | None = None,
+    rank: int | None = None,
+    x_covariance: ArrayLike | None = None,
+    y_covariance: ArrayLike | None = None,
+    epsilon: float = 1.0,
+    random_state: Any = None,
+) -> tuple[Array, Array, Array]:
+    """Exact draws from the entropic plan between two Gaussians at cost xᵀθy.
+
+    Parameters
+    ----------
+    n_samples : int, default=1000
+    n_features : int or (int, int), default=5
+        The number of traits on each side. Ignored if ``coef`` is given.
+    coef : array-like of shape (d_x, d_y), optional
+        θ. Give at most one of ``coef``, ``n_nonzero`` and ``rank``.
+    n_nonzero : int, optional
+        Draw a θ with this many entries, of sizes 0.5 to 1. The default is as many as
+        the narrower side has traits.
+    rank : int, optional
+        Draw a θ with this many singular values, of sizes 0.5 to 1.
+    x_covariance, y_covariance : array-like, optional
+        Of the two margins; the identity by default.
+    epsilon : float, default=1.0
+    random_state : int, RandomState or None
+
+    Returns
+    -------
+    X : ndarray of shape (n_samples, d_x)
+    y : ndarray of shape (n_samples, d_y)
+    coef : ndarray of shape (d_x, d_y)
+
+    Examples
+    --------
+    >>> X, y, coef = make_gaussian_matches(100, (4, 3), n_nonzero=2, random_state=0)
+    >>> X.shape, y.shape, int((coef != 0).sum())
+    ((100, 4), (100, 3), 2)
+    """
+    check_scalar(n_samples, "n_samples", Integral, min_val=1)
+    check_scalar(epsilon, "epsilon", Real, min_val=0, include_boundaries="neither")
+    if sum(given is not None for given in (coef, n_nonzero, rank)) > 1:
+        raise ValueError("Give at most one of coef, n_nonzero and rank.")
+    rng = check_random_state(random_state)
+    shape = np.broadcast_to(n_features, 2).tolist()
+    if coef is not None:
+        theta = check_array(coef, dtype=float, copy=True, input_name="coef")
+    elif rank is not None:
+        check_scalar(rank, "rank", Integral, min_val=0, max_val=min(shape))
+        left, right = (
+            np.linalg.qr(rng.normal(size=(d, d)))[0][:, :rank] for d in shape
+        )
+        theta = left * rng.uniform(0.5, 1, rank) @ right.T
+    else:
+        theta, count = np.zeros(shape), min(shape) if n_nonzero is None else n_nonzero
+        check_scalar(count, "n_nonzero", Integral, min_val=0, max_val=theta.size)
+        entries = rng.uniform(0.5, 1, count) * rng.choice([-1, 1], count)
+        theta.flat[rng.choice(theta.size, count, replace=False)] = entries
+    covariance = joint_covariance(theta / epsilon, x_covariance, y_covariance)
+    pairs = (
+        rng.normal(size=(n_samples, len(covariance))) @ np.linalg.cholesky(covariance).T
+    )
+    return pairs[:, : len(theta)].copy(), pairs[:, len(theta) :].copy(), theta
+
+
+def fetch_marriage(*, data_home: str | os.PathLike[str] | None = None) -> Bunch:
+    """1,158 Dutch couples, with ten traits of each spouse.
+
+    From Dupuy and Galichon, "Personality traits and the marriage market", Journal of
+    Political Economy 122(6), 2014. The files state no licence.
+
+    Parameters
+    ----------
+    data_home : path, optional
+        The cache. By default ``$SKUOT_DATA``, or a folder in scikit-learn's.
+
+    Returns
+    -------
+    Bunch
+        ``husbands`` and ``wives``: DataFrames in which row i is one couple.
+
+    Examples
+    --------
+    >>> fetch_marriage().husbands.shape  # doctest: +SKIP
+    (1158, 10)
+    """
+    husbands, wives = (
+        pd.read_csv(file.fetch(data_home), header=0, names=_TRAITS, dtype=float)
+        for file in (_HUSBANDS, _WIVES)
+    )
+    return Bunch(husbands=husbands, wives=wives)

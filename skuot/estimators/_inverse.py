@@ -1,0 +1,105 @@
+"""What the estimators of a cost share: their solvers, and how they report."""
+
+import warnings
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from skuot._typing import Array
+from skuot.estimators._fitting import warn_if_unconverged
+from skuot.estimators._validation import POSITIVE
+from skuot.inverse.loss import Loss
+from skuot.inverse.metric import listing
+from skuot.penalties import Penalty, Regulariser
+from skuot.solvers.hadamard import solve_hadamard
+from skuot.solvers.optimality import Estimate
+from skuot.solvers.progress import Progress
+from skuot.solvers.proximal_gradient import solve_proximal_gradient
+from skuot.solvers.sista import Sista
+
+COUNT = Interval(Integral, 1, None, closed="left")
+SOLVER = StrOptions({"sista", "proximal-gradient", "lbfgs"})
+ITERATIVE: dict[str, list[Any]] = {
+    "tol": [POSITIVE],
+    "max_iter": [COUNT],
+    "verbose": ["verbose"],
+}
+PENALISED_NOTE = (
+    "The estimates are shrunk and selected, so the usual standard errors do not apply "
+    "and none are shown."
+)
+REFIT_HINT = " summary(refit=True) refits the nonzero ones without the penalty."
+REFIT_NOTE = (
+    "These are not the penalised estimates: the selected coefficients were fitted "
+    "again without the penalty. Errors and p-values take the selection as given, and "
+    "are too optimistic if the same data could have selected others."
+)
+NO_STDERR = (
+    "A penalised fit has no valid standard errors. Use alpha=0, or "
+    "summary(refit=True) for a refit on the support."
+)
+
+
+def minimise(
+    loss: Loss,
+    penalty: Regulariser,
+    solver: str,
+    start: Array,
+    tol: float,
+    progress: Progress,
+) -> Estimate:
+    """Run the named solver."""
+    if solver == "sista":
+        return Sista(loss, start).solve(penalty, tol, progress)
+    assert penalty is None or isinstance(penalty, Penalty)
+    solve = solve_hadamard if solver == "lbfgs" else solve_proximal_gradient
+    estimate = solve(loss, penalty, start, tol, progress)
+    if penalty is None and estimate.converged:
+        # A residual also vanishes on the way to infinity, which only SISTA notices.
+        budget = Progress(progress.max_iter)
+        check = Sista(loss, estimate.state.point).solve(None, tol, budget)
+        return estimate._replace(runaway=check.runaway)
+    return estimate
+
+
+def check_identified(defects: list[str], penalised: bool) -> None:
+    """Refuse, or under a penalty warn of, features that the data cannot tell apart."""
+    if not defects:
+        return
+    message = f"The cost is not identified. Features that are {'; '.join(defects)}."
+    if not penalised:
+        raise ValueError(f"{message} Drop them, or set alpha > 0.")
+    warnings.warn(f"{message} Only the penalty decides them.", stacklevel=5)
+
+
+def separation_error(what: str, names: Sequence[Any]) -> ValueError:
+    """The error for a likelihood without a maximum."""
+    labels = [" × ".join(name) if isinstance(name, tuple) else name for name in names]
+    return ValueError(
+        f"Perfect separation: {what}, so the likelihood grows without end along "
+        f"{listing(labels)}. Set alpha > 0, or drop those features."
+    )
+
+
+def check_estimate(
+    estimator: Any, estimate: Estimate, progress: Progress, names: Sequence[Any] = ()
+) -> None:
+    """Refuse an estimate that runs away, and warn of one that has not converged."""
+    if estimate.runaway is not None:
+        sizes = np.abs(estimate.runaway[: len(names)])
+        order = np.argsort(-sizes)[: (sizes > 0.1 * sizes.max()).sum()]
+        what = "some cost explains the data with no randomness left"
+        raise separation_error(what, [names[k] for k in order])
+    warn_if_unconverged(estimator, estimate.residual, estimator.tol, progress)
+    if not estimate.converged and estimate.residual <= estimator.tol:
+        warnings.warn(
+            f"{type(estimator).__name__} was still moving after max_iter="
+            f"{progress.max_iter} iterations: the loss is nearly flat, as with almost "
+            "separable data. Raise max_iter or alpha.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,362 @@
+"""The cost that explains a table of flows."""
+
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import kl_div
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from skuot._typing import Array
+from skuot.estimators import _inverse
+from skuot.estimators._fitting import all_or_nothing, track
+from skuot.estimators._inverse import (
+    check_estimate,
+    check_identified,
+    minimise,
+    separation_error,
+)
+from skuot.estimators._tables import Columns, Labels
+from skuot.estimators._validation import NON_NEGATIVE, check_weights
+from skuot.inverse.flows import Flows, sort_pairs
+from skuot.inverse.products import mix
+from skuot.inverse.summary import Summary
+from skuot.inverse.table import Pairs
+from skuot.penalties import Penalty, Regulariser, Support, make_norm
+from skuot.solvers.optimality import Estimate
+from skuot.solvers.progress import Progress
+
+MOST_FEATURES = 10_000
+_KEYS = [str, Integral, list, tuple]
+
+
+class GravityOT(RegressorMixin, BaseEstimator):
+    r"""Learn the cost under which a table of flows is an entropic transport plan.
+
+    The flow from i to j is fitted by :math:`\mu_{ij} = \exp(f_i + g_j - \theta \cdot
+    x_{ij})`, which keeps every origin's and destination's total, and θ minimises
+
+    .. math::
+        \frac{\sum \mu_{ij} - y_{ij} \log \mu_{ij}}{\sum y_{ij}} + \alpha R(\theta).
+
+    Without a penalty this is Poisson pseudo-likelihood with two sets of fixed
+    effects, and ``coef_`` is minus that regression's coefficients.
+
+    Parameters
+    ----------
+    alpha : float, default=0.0
+        The strength of the penalty.
+    origin, destination : str, int or list of them
+        The columns of X that label each side; a list is their combination. For a
+        panel, put the year in both.
+    cluster : str, int or list of them, default=None
+        The columns whose labels cluster the standard errors, which otherwise are
+        robust to heteroskedasticity only.
+    penalty : {"l1", "group"}, default="l1"
+    groups : array-like of shape (n_cost_features,), default=None
+        For the "group" penalty, a label for each cost feature.
+    standardize : bool, default=True
+        Penalise the coefficients of features of unit flow-weighted spread, after the
+        fixed effects. ``coef_`` is in the data's units either way.
+    solver : {"sista", "proximal-gradient", "lbfgs"}, default="sista"
+        See :class:`InverseOT`.
+    tol : float, default=1e-8
+        The bound on the relative error of each total, and on the error in each
+        optimality condition in units of its feature's spread.
+    max_iter : int, default=10000
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_cost_features,)
+        θ, for the columns that are not labels, in their order.
+    cost_features_ : ndarray of shape (n_cost_features,)
+        Their names.
+    stderr_ : ndarray of shape (n_cost_features,)
+        Only if ``alpha=0``.
+    n_dropped_ : int
+        The zero flows that the totals alone force to be zero, such as those of an
+        origin that sends nothing. They say nothing of the cost.
+    n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from skuot import GravityOT
+    >>> X = pd.DataFrame({"from": list("aabb"), "to": list("abab"), "far": [0, 1, 1, 0]})
+    >>> model = GravityOT(origin="from", destination="to").fit(X, [80, 20, 20, 80])
+    >>> model.coef_.round(3)  # log 4
+    array([1.386])
+    >>> model.predict(X.assign(far=X.far / 2)).round(1)
+    array([66.7, 33.3, 33.3, 66.7])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **_inverse.ITERATIVE,
+        "alpha": [NON_NEGATIVE],
+        "origin": _KEYS,
+        "destination": _KEYS,
+        "cluster": [*_KEYS, None],
+        "penalty": [StrOptions({"l1", "group"})],
+        "groups": ["array-like", None],
+        "standardize": ["boolean"],
+        "solver": [_inverse.SOLVER],
+    }
+
+    def __init__(
+        self,
+        alpha: float = 0.0,
+        *,
+        origin: Any,
+        destination: Any,
+        cluster: Any = None,
+        penalty: str = "l1",
+        groups: Any = None,
+        standardize: bool = True,
+        solver: str = "sista",
+        tol: float = 1e-8,
+        max_iter: int = 10_000,
+        verbose: bool = False,
+    ) -> None:
+        self.alpha = alpha
+        self.origin = origin
+        self.destination = destination
+        self.cluster = cluster
+        self.penalty = penalty
+        self.groups = groups
+        self.standardize = standardize
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+    @all_or_nothing
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Fit the cost to a table of flows.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_pairs, n_columns)
+            A row for each origin and destination. A pair without a row cannot trade.
+        y : array-like of shape (n_pairs,)
+            The flows, zeros included.
+
+        Returns
+        -------
+        self
+        """
+        table = Columns(self, X, reset=True)
+        values = _read_flows(y, table.n_rows)
+        self._sides = [
+            table.positions(getattr(self, r), r) for r in ("origin", "destination")
+        ]
+        grouping = (
+            [] if self.cluster is None else table.positions(self.cluster, "cluster")
+        )
+        labelled = {*self._sides[0], *self._sides[1], *grouping}
+        self._costs = [k for k in range(len(table.names)) if k not in labelled]
+        if not 0 < len(self._costs) <= MOST_FEATURES:
+            raise ValueError(
+                f"Of the {len(table.names)} feature(s) of X, {len(self._costs)} are not "
+                f"labels. There must be 1 to {MOST_FEATURES:,} such cost features."
+            )
+        names = self.cost_features_ = np.array(table.names, dtype=object)[self._costs]
+        norm = make_norm(self.penalty, names.shape, self.groups)
+        features = table.features(self._costs)
+        codes, self._labels = zip(*map(table.labels, self._sides), strict=True)
+        flows = Flows(*_distinct_pairs(codes, self._labels), features, values)
+        clusters = table.labels(grouping)[0] if grouping else None
+
+        check_identified(
+            flows.gram.defects(names, "absorbed by the fixed effects"), self.alpha > 0
+        )
+        if flows.separated and not self.alpha:
+            mask, count = flows.separated
+            what = f"{count} or more zero flows can be fitted exactly"
+            raise separation_error(what, names[mask])
+        weights = flows.gram.scale if self.standardize else np.ones(len(names))
+        penalty = Penalty(norm, self.alpha, weights) if self.alpha else None
+        start = flows.start(np.full(len(names), not self.alpha))
+        with track(self, self.max_iter) as progress:
+            estimate = self._minimise(flows, penalty, self.solver, start, progress)
+        (clearing,) = estimate.state.clearings
+        self.coef_, self.n_iter_ = estimate.coef.copy(), len(progress.history)
+        self.n_dropped_ = table.n_rows - len(flows.order)
+        self._centre, self._indices, self._blocs = (
+            flows.centre,
+            flows.indices,
+            flows.blocs,
+        )
+        self._equilibrium = flows.equilibrium(clearing, self._cost(features))
+        # A refit needs the table again; plain errors are cheaper to keep than it is.
+        self._refit = (flows, clusters, estimate.state.point) if penalty else None
+        if penalty is None:
+            self._stderr = _stderr(flows, estimate, np.ones(len(names), bool), clusters)
+        self._errors = "Errors robust to heteroskedasticity."
+        if grouping:
+            self._errors = (
+                f"Errors clustered by {', '.join(table.names[k] for k in grouping)}."
+            )
+        return self
+
+    def _minimise(
+        self,
+        flows: Flows,
+        penalty: Regulariser,
+        solver: str,
+        start: Array,
+        progress: Progress,
+    ) -> Estimate:
+        estimate = minimise(flows.loss, penalty, solver, start, self.tol, progress)
+        check_estimate(self, estimate, progress, self.cost_features_)
+        return estimate
+
+    def _cost(self, features: Array) -> Array:
+        return mix(self.coef_[None], features - self._centre[:, None])[0]
+
+    def predict(self, X: Any) -> Array:
+        """The flows at these costs, with every total of the fitted table held.
+
+        Rows of X replace the costs of their pairs, other pairs keep theirs, and the
+        whole table clears again. A pair that was not fitted is predicted from its
+        origin's and destination's effects, and takes nothing from their totals.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_pairs, n_columns)
+            With the columns of ``fit``, and origins and destinations seen there.
+
+        Returns
+        -------
+        ndarray of shape (n_pairs,)
+        """
+        check_is_fitted(self)
+        table = Columns(self, X, reset=False)
+        costs, codes = self._cost(table.features(self._costs)), []
+        for side, role in enumerate(("origin", "destination")):
+            own, labels = table.labels(self._sides[side])
+            codes.append(self._labels[side].find(labels, role)[own])
+        order = _distinct_pairs(codes, self._labels)[1]
+        i, j = codes[0][order], codes[1][order]
+        rows, columns = self._indices[0][i], self._indices[1][j]
+        blocs = self._blocs[0][i], self._blocs[1][j]
+        active = (rows >= 0) & (columns >= 0) & (blocs[0] == blocs[1])
+        predicted, progress = np.zeros(table.n_rows), Progress(self.max_iter)
+        predicted[order[active]], estimate = self._equilibrium.respond(
+            rows[active], columns[active], costs[order[active]], self.tol, progress
+        )
+        check_estimate(self, estimate, progress)
+        return predicted
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: Any = None) -> float:
+        """The share of Poisson deviance that ``predict`` explains, D².
+
+        Pairs whose flow the fitted totals force to zero are left out.
+
+        Parameters
+        ----------
+        X, y
+            As in ``fit``.
+        sample_weight : array-like of shape (n_pairs,), default=None
+
+        Returns
+        -------
+        float
+        """
+        predicted = self.predict(X)
+        flows, weights = _read_flows(y, len(predicted)), (predicted > 0).astype(float)
+        if sample_weight is not None:
+            weights *= check_weights(sample_weight, len(flows), "sample_weight")
+        kept = weights > 0
+        flows, weights, predicted = flows[kept], weights[kept], predicted[kept]
+        if not len(flows) or flows.min() == flows.max():
+            raise ValueError("The score needs at least two pairs with unequal flows.")
+        null = weights @ kl_div(flows, np.average(flows, weights=weights))
+        return float(1 - weights @ kl_div(flows, predicted) / null)
+
+    @property
+    def stderr_(self) -> Array:
+        """The standard errors of ``coef_``."""
+        check_is_fitted(self)
+        if self._refit is not None:
+            raise AttributeError(_inverse.NO_STDERR)
+        return self._stderr
+
+    def summary(self, *, refit: bool = False) -> Summary:
+        """A table of the cost's coefficients. See :meth:`InverseOT.summary`.
+
+        Returns
+        -------
+        Summary
+        """
+        check_is_fitted(self)
+        pairs, names, free = (
+            self._equilibrium.pairs,
+            self.cost_features_,
+            self.coef_ != 0,
+        )
+        title = (
+            f"Cost from {len(pairs.rows):,} flows between {pairs.shape[0]:,} origins "
+            f"and {pairs.shape[1]:,} destinations"
+        )
+        if self._refit is None:
+            return Summary.of(title, names, self.coef_, self._stderr, self._errors)
+        if not refit:
+            note = _inverse.PENALISED_NOTE + _inverse.REFIT_HINT
+            return Summary.of(title, names[free], self.coef_[free], None, note)
+        flows, clusters, start = self._refit
+        check_identified(flows.gram.within(free).defects(names[free], ""), False)
+        estimate = self._minimise(
+            flows, Support(free), "sista", start, Progress(self.max_iter)
+        )
+        stderr = _stderr(flows, estimate, free, clusters)
+        title += ", refitted on the support"
+        note = f"{self._errors} {_inverse.REFIT_NOTE}"
+        return Summary.of(title, names[free], estimate.coef[free], stderr, note)
+
+
+def _stderr(
+    flows: Flows, estimate: Estimate, free: Array, clusters: Array | None
+) -> Array:
+    return np.sqrt(
+        np.diag(flows.covariance(estimate.state.clearings[0], free, clusters))
+    )
+
+
+def _read_flows(y: ArrayLike, n_rows: int) -> Array:
+    flows = column_or_1d(y, dtype=np.float64, warn=True)
+    flows = check_array(flows, ensure_2d=False, input_name="y")
+    if len(flows) != n_rows:
+        raise ValueError(f"X has {n_rows} rows and y has {len(flows)} flows.")
+    if flows.min() < 0:
+        raise ValueError(
+            f"Negative values in y, first in row {np.argmax(flows < 0)}: flows are masses."
+        )
+    if not flows.any():
+        raise ValueError("Every flow in y is zero.")
+    return flows
+
+
+def _distinct_pairs(codes: Any, labels: tuple[Labels, ...]) -> tuple[Pairs, Array]:
+    pairs, order = sort_pairs(*codes)
+    if len(order) < len(codes[0]):
+        keys, counts = np.unique(np.column_stack(codes), axis=0, return_counts=True)
+        i, j = keys[counts.argmax()]
+        raise ValueError(
+            f"Origin {labels[0].name(i)} and destination {labels[1].name(j)} have "
+            f"{counts.max()} rows. For a panel add the year to both origin and "
+            "destination; otherwise add up the flows."
+        )
+    return pairs, order

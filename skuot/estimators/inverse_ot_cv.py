@@ -1,0 +1,213 @@
+"""The path of costs as the penalty falls, and the choice of a point on it."""
+
+from collections.abc import Iterator
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.model_selection import KFold, check_cv
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.parallel import Parallel, delayed
+from tqdm import tqdm
+
+from skuot._typing import Array
+from skuot.estimators._fitting import all_or_nothing
+from skuot.estimators._inverse import COUNT, check_estimate
+from skuot.estimators._matches import MatchingProblem, trait_names
+from skuot.estimators._matching import BaseMatching
+from skuot.inverse.matches import Matches
+from skuot.solvers.path import solve_path
+from skuot.solvers.progress import Progress
+from skuot.solvers.sista import solve_forward
+
+# The error in a score is about the square of this.
+_SCORE_TOLERANCE = 1e-5
+
+
+class InverseOTCV(BaseMatching):
+    """:class:`InverseOT` with ``alpha`` chosen by held-out likelihood.
+
+    Each fold follows one warm-started path. The best alpha for prediction is smaller
+    than the best for selection, so expect some small false entries.
+
+    Parameters
+    ----------
+    alphas : int or array-like, default=30
+        The strengths to try; or how many, evenly in logarithm from the least that
+        fits a cost of zero.
+    eps : float, default=0.01
+        The ratio of the smallest of those to the largest.
+    cv : int, splitter or iterable of splits, default=5
+        An integer gives that many folds, shuffled with ``random_state``.
+    n_jobs : int, default=None
+        How many folds joblib runs at once.
+    random_state : int, RandomState or None, default=0
+    basis, penalty, groups, epsilon, rho, standardize, robust
+        See :class:`InverseOT`.
+    tol, max_iter, verbose, device
+        See :class:`InverseOT`.
+
+    Attributes
+    ----------
+    alpha_ : float
+        The strength with the best mean score.
+    alphas_ : ndarray of shape (n_alphas,)
+        Those tried, falling.
+    score_path_ : ndarray of shape (n_alphas, n_folds)
+        The held-out scores.
+    coef_, affinity_, n_iter_, history_, n_features_in_, feature_names_in_
+        As in :class:`InverseOT`, from a fit to all the rows at ``alpha_``.
+
+    Examples
+    --------
+    >>> from skuot import InverseOTCV
+    >>> from skuot.datasets import make_gaussian_matches
+    >>> X, y, _ = make_gaussian_matches(500, coef=[[-1, 0], [0, 0]], random_state=0)
+    >>> model = InverseOTCV(10).fit(X, y)
+    >>> model.score_path_.shape, round(model.coef_[0, 0].item())
+    ((10, 5), -1)
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseMatching._parameter_constraints,
+        "alphas": [COUNT, "array-like"],
+        "eps": [Interval(Real, 0, 1, closed="right")],
+        "cv": ["cv_object"],
+        "n_jobs": [Integral, None],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        alphas: Any = 30,
+        *,
+        eps: float = 0.01,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        basis: Any = "bilinear",
+        penalty: str = "l1",
+        groups: Any = None,
+        epsilon: float = 1.0,
+        rho: float | tuple[float, float] = np.inf,
+        standardize: bool = True,
+        robust: bool = False,
+        tol: float = 1e-7,
+        max_iter: int = 10_000,
+        verbose: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self.alphas = alphas
+        self.eps = eps
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.basis = basis
+        self.penalty = penalty
+        self.groups = groups
+        self.epsilon = epsilon
+        self.rho = rho
+        self.standardize = standardize
+        self.robust = robust
+        self.tol = tol
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.device = device
+
+    @all_or_nothing
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None) -> Self:
+        """Choose alpha, and fit to all the rows. See :meth:`InverseOT.fit`.
+
+        Returns
+        -------
+        self
+        """
+        problem, self.alphas_ = self._pose_path(X, y, sample_weight)
+        whole, cv = problem.matches, 5 if self.cv is None else self.cv
+        if isinstance(cv, Integral):
+            cv = KFold(cv, shuffle=True, random_state=self.random_state)
+        folds = [
+            (whole.take(train), whole.take(test))
+            for train, test in check_cv(cv).split(whole.x, whole.y)
+        ]
+        if not all(len(part.matched) for fold in folds for part in fold):
+            raise ValueError("A fold of cv has no matched pair of positive weight.")
+        scores = Parallel(self.n_jobs, return_as="generator")(
+            delayed(self._score_fold)(*fold) for fold in folds
+        )
+        bar = tqdm(scores, type(self).__name__, len(folds), disable=not self.verbose)
+        self.score_path_ = np.column_stack(list(bar))
+        mean = np.average(self.score_path_, 1, [test.count for _, test in folds])
+        best = self.alphas_[np.argmax(mean >= mean.max() - 1e-9)]
+        self._solve(problem, best, "sista", problem.loss.origin())
+        return self
+
+    def _pose_path(self, X: Any, y: Any, weights: Any) -> tuple[MatchingProblem, Array]:
+        problem = self._pose(X, y, weights, penalised=bool(np.all(self.alphas)))
+        return problem, problem.grid(self.alphas, self.eps, self.tol, self.max_iter)
+
+    def _walk(self, problem: MatchingProblem, alphas: Array) -> Iterator[Array]:
+        """The coefficients at each strength."""
+        names = problem.basis.names(*trait_names(self))
+        penalties = [problem.penalty(alpha) for alpha in alphas]
+        for estimate, progress in solve_path(
+            problem.loss, penalties, self.tol, self.max_iter
+        ):
+            check_estimate(self, estimate, progress, names)
+            yield estimate.coef
+
+    def _score_fold(self, train: Matches, test: Matches) -> list[float]:
+        problem = MatchingProblem.of(self, train)
+        loss, start, scores = test.loss(problem.basis, self.device), None, []
+        for coef in self._walk(problem, self.alphas_):
+            progress, tol = Progress(self.max_iter), max(self.tol, _SCORE_TOLERANCE)
+            cleared = solve_forward(loss, coef, tol, progress, start)
+            if not cleared.converged:
+                check_estimate(self, cleared, progress)
+            scores.append(self._score(test, loss, cleared))
+            start = cleared.state.point
+        return scores
+
+
+def inverse_ot_path(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    alphas: Any = 30,
+    eps: float = 0.01,
+    sample_weight: Any = None,
+    **parameters: Any,
+) -> tuple[Array, Array]:
+    """The coefficients of :class:`InverseOT` along falling strengths of its penalty.
+
+    Parameters
+    ----------
+    X, y, sample_weight
+        See :meth:`InverseOT.fit`.
+    alphas, eps
+        See :class:`InverseOTCV`.
+    **parameters
+        ``basis``, ``penalty``, ``groups``, ``epsilon``, ``rho``, ``standardize``,
+        ``tol``, ``max_iter``, ``verbose`` and ``device``, as in :class:`InverseOT`.
+
+    Returns
+    -------
+    alphas : ndarray of shape (n_alphas,)
+    coefs : ndarray of shape (n_alphas, d_x, d_y) or (n_alphas, p)
+
+    Examples
+    --------
+    >>> from skuot import inverse_ot_path
+    >>> from skuot.datasets import make_gaussian_matches
+    >>> X, y, _ = make_gaussian_matches(1000, coef=[[-1, 0], [0, 0.3]], random_state=0)
+    >>> alphas, coefs = inverse_ot_path(X, y, alphas=[1, 0.5, 0.1])
+    >>> (coefs != 0).sum(axis=(1, 2))
+    array([0, 1, 2])
+    """
+    model = InverseOTCV(alphas, eps=eps, **parameters)
+    model._validate_params()
+    problem, grid = model._pose_path(X, y, sample_weight)
+    walk = tqdm(model._walk(problem, grid), total=len(grid), disable=not model.verbose)
+    coefs = model.epsilon * np.array(list(walk))[:, : len(problem.weights)]
+    return grid, coefs.reshape(len(grid), *problem.basis.shape)

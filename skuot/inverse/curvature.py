@@ -1,0 +1,106 @@
+"""The Hessian of the loss in θ, once the potentials have adjusted."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from skuot._typing import Array
+from skuot.inverse.loss import Clearing, Market
+
+MOST_COEFFICIENTS = 10_000
+_COLUMNS_AT_ONCE = 32
+
+
+def two_way_effects(
+    plan: Any,
+    masses: tuple[Array, Array],
+    sums: tuple[Array, Array],
+    errors: Array,
+) -> tuple[Array, Array]:
+    """Solve masses[0] u + π v = sums[0] and πᵀ u + masses[1] v = sums[1].
+
+    With the plan's own masses and sums of π φ, u_i + v_j is the least-squares fit of
+    φ_ij. Conjugate gradients stop when each feature's residual is within ``errors``.
+    """
+    rows, columns = (np.maximum(side, 1e-300)[:, None] for side in masses)
+    u, v, transposed = np.empty_like(sums[0]), np.zeros_like(sums[1]), plan.T
+    for start in range(0, len(errors), _COLUMNS_AT_ONCE):
+        part = slice(start, start + _COLUMNS_AT_ONCE)
+        u[:, part] = sums[0][:, part] / rows
+        residual = sums[1][:, part] - transposed @ u[:, part]
+        direction = residual / columns
+        energy = np.einsum("jk,jk->k", residual, direction)
+        for _ in range(10 * len(columns) + 100):
+            if not (active := energy > errors[part] ** 2).any():
+                break
+            reply = plan @ direction / rows
+            image = columns * direction - transposed @ reply
+            curvature = np.einsum("jk,jk->k", direction, image)
+            active &= curvature > 0
+            length = energy * active / np.where(active, curvature, 1.0)
+            u[:, part] -= length * reply
+            v[:, part] += length * direction
+            residual -= length * image
+            before, steepest = energy, residual / columns
+            energy = np.einsum("jk,jk->k", residual, steepest) * active
+            direction = steepest + energy / np.where(active, before, 1.0) * direction
+        else:
+            warnings.warn(
+                "The effects of the margins did not converge: the plan is nearly "
+                "disconnected, and standard errors may be wrong.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+    return u, v
+
+
+def invert(hessian: Array) -> Array:
+    """The inverse, whatever the units of the features."""
+    scale = np.sqrt(np.outer(np.diag(hessian), np.diag(hessian)))
+    return np.linalg.inv(hessian / scale) / scale
+
+
+class Profile(NamedTuple):
+    """Second derivatives of a market's loss."""
+
+    hessian: Array
+    row_pull: Array
+    """How the plan's mean of the features follows each row's log weight."""
+    column_pull: Array
+
+    @classmethod
+    def of(cls, market: Market, clearing: Clearing) -> "Profile":
+        """At a cleared market."""
+        size, pairs = len(clearing.coef), market.interaction
+        if size > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"The Hessian of {size:,} coefficients is past the limit of "
+                f"{MOST_COEFFICIENTS:,}."
+            )
+        plan = pairs.plan(clearing.coef, clearing.row_bias, clearing.column_bias)
+        *sums, second = pairs.second_moments(plan)
+        mean, extra = clearing.sums.moments, size - len(second)
+        hessian = np.pad(second - np.outer(mean, mean), (0, extra))
+        margins = market.rows, market.columns
+        masses, stiff, effects = (clearing.row_masses, clearing.sums.columns), [], []
+        for side, (margin, mass) in enumerate(zip(margins, masses, strict=True)):
+            sums[side] -= np.outer(mass, mean)
+            sums[side] = np.pad(sums[side], ((0, 0), (0, extra)))
+            own = slice(size - len(margin.effects), None)
+            centred = margin.effects.T - margin.effects @ mass
+            weighted = centred * (mass / margin.rho)[:, None]
+            sums[side][:, own] -= weighted
+            hessian[own, own] += centred.T @ weighted
+            stiff.append(mass * (1 + 1 / margin.rho))
+            effects.append((own, centred))
+        errors = 1e-7 * np.sqrt(np.maximum(np.diag(hessian), 0))
+        pulls = two_way_effects(plan, (stiff[0], stiff[1]), (sums[0], sums[1]), errors)
+        for pull, total, mass, (own, centred) in zip(
+            pulls, sums, stiff, effects, strict=True
+        ):
+            hessian -= total.T @ pull
+            pull[:, own] += centred
+            pull *= mass[:, None]
+        return cls((hessian + hessian.T) / 2, *pulls)

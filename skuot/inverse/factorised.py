@@ -1,0 +1,80 @@
+"""Features that are products, φ(x, y) = x_k y_l, streamed through the primitive."""
+
+import numpy as np
+
+from skuot._typing import Array
+from skuot.inverse.loss import Sums
+from skuot.inverse.products import inner, mix
+from skuot.pairwise import open_stream, softmax_rows
+from skuot.pairwise.stream import Stream
+from skuot.plans import GibbsMatrix
+
+_SMALLEST_FLOAT32 = 100_000
+
+
+class Products:
+    """Every product of a column of x with one of y; if ``diagonal``, only x_k y_k."""
+
+    def __init__(self, x: Array, y: Array, diagonal: bool, device: str) -> None:
+        # Columns of like size keep float32 in range, whatever their units.
+        self._units = np.abs(x).max(axis=0)
+        self._units[self._units == 0] = 1.0
+        self._x, self._y = x / self._units, np.ascontiguousarray(y.T)
+        self._reach = np.sqrt(np.einsum("ik,ik->k", self._x, self._x) / len(x))
+        self._diagonal, self._device = diagonal, device
+        self._streams: dict[type, Stream] = {}
+        self.size = x.shape[1] if diagonal else x.shape[1] * y.shape[1]
+
+    def _slopes(self, coef: Array) -> Array:
+        """v, for which the scaled x_i·v_j is -θ·φ_ij."""
+        theta = coef[: self.size].reshape(len(self._units), -1) * -self._units[:, None]
+        return (theta * self._y if self._diagonal else mix(theta, self._y)).T
+
+    def sweep(
+        self, coef: Array, bias: Array, log_weights: Array, tilt: float, accuracy: float
+    ) -> Sums:
+        v = self._slopes(coef)
+        size = 2 + self._reach @ np.sqrt(np.einsum("jk,jk->k", v, v) / len(v)) / 2
+        size += np.sqrt(len(self._x)) / 50
+        dtype: type = np.float32
+        too_coarse = not size * np.finfo(np.float32).eps / 8 < accuracy
+        if too_coarse or len(v) * len(self._x) < _SMALLEST_FLOAT32:
+            dtype = np.float64
+        if dtype in self._streams:
+            self._streams[dtype].set_columns(v)
+        else:
+            self._streams[dtype] = open_stream(self._x, v, dtype, self._x, self._device)
+        peak = bias.max()
+        lse, sums = self._streams[dtype].sweep(bias - peak, log_weights, tilt)
+        sums = np.ascontiguousarray(sums.T) / sums[:, 0].sum()
+        if self._diagonal:
+            moments = np.einsum("kj,kj->k", sums[1:], self._y) * self._units
+        else:
+            moments = (inner(sums[1:], self._y) * self._units[:, None]).ravel()
+        return Sums(lse + peak, sums[0], moments, size * float(np.finfo(dtype).eps) / 8)
+
+    def means(self, coef: Array, bias: Array, values: Array) -> Array:
+        """Each row's mean of ``values`` under the softmax of bias_j - θ·φ_ij."""
+        v = self._slopes(coef)
+        return softmax_rows(self._x, v, bias, values, device=self._device)[1]
+
+    def plan(self, coef: Array, row_bias: Array, column_bias: Array) -> GibbsMatrix:
+        """The matrix exp(row_bias_i + column_bias_j - θ·φ_ij)."""
+        return GibbsMatrix(self._x, self._slopes(coef), row_bias, column_bias)
+
+    def second_moments(self, plan: GibbsMatrix) -> tuple[Array, Array, Array]:
+        """The sums of π φ over each row and over each column, and the sum of π φ φᵀ."""
+        x, y = self._x * self._units, self._y.T
+        rows = pair_products(x, plan @ y, self._diagonal)
+        columns = pair_products(plan.T @ x, y, self._diagonal)
+        second, width = np.empty((self.size, self.size)), y.shape[1]
+        for k in range(width):
+            own = slice(k, k + 1) if self._diagonal else slice(None)
+            spread = pair_products(x, plan @ (y * y[:, k, None]), self._diagonal)
+            second[k::width] = x[:, own].T @ spread
+        return rows, columns, second
+
+
+def pair_products(x: Array, y: Array, diagonal: bool) -> Array:
+    """The features of row i of x with row i of y."""
+    return x * y if diagonal else (x[:, :, None] * y[:, None]).reshape(len(x), -1)

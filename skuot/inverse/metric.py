@@ -1,0 +1,81 @@
+"""The curvature of the loss at a cost of zero: the solvers' metric on coefficients."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from skuot._typing import Array
+
+# Eigenvalues of a correlation matrix below this are taken for zero.
+COLLINEAR = 1e-11
+_ONE = np.ones((1, 1))
+
+
+class Gram:
+    """A positive semi-definite matrix, made invertible where it is singular."""
+
+    def __init__(self, matrix: Array) -> None:
+        self.given, self.absorbed = matrix, np.diag(matrix) <= 0
+        self.scale = np.sqrt(np.where(self.absorbed, 1.0, np.diag(matrix)))
+        outer = np.outer(self.scale, self.scale)
+        values, vectors = np.linalg.eigh(matrix / outer + np.diag(self.absorbed))
+        null = values < COLLINEAR
+        self.collinear = (np.abs(vectors[:, null]) > 1e-4).any(axis=1)
+        self.singular = bool(null.any() or self.absorbed.any())
+        # The loss is flat along these, so any curvature will do; a small one lets
+        # the penalty choose among equal fits in few steps.
+        values[null] = 1e-4
+        self.matrix = (vectors * values) @ vectors.T * outer
+        self.inverse = (vectors / values) @ vectors.T / outer
+
+    def within(self, kept: Array) -> "Gram":
+        """That of some of the features."""
+        return Gram(self.given[np.ix_(kept, kept)])
+
+    def defects(self, names: Sequence[str], absorbed: str) -> list[str]:
+        """A phrase for each way in which the named features are not independent."""
+        labels = np.asarray(names, dtype=object)
+        found = (absorbed, self.absorbed), ("collinear", self.collinear)
+        return [
+            f"{kind}: {listing(labels[mask])}" for kind, mask in found if mask.any()
+        ]
+
+
+def listing(names: Sequence[object] | Array, most: int = 10) -> str:
+    """The first few names, for a message."""
+    shown = ", ".join(str(name) for name in names[:most])
+    return shown + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+class Metric:
+    """A block-diagonal matrix whose blocks are Kronecker products of two Grams."""
+
+    def __init__(self, *blocks: Gram | tuple[Gram, Gram]) -> None:
+        self.blocks = [b if isinstance(b, tuple) else (Gram(_ONE), b) for b in blocks]
+        scales = [np.outer(a.scale, b.scale).ravel() for a, b in self.blocks]
+        self.scale = np.concatenate([np.empty(0), *scales])
+        """The root of the diagonal: the spread of each feature."""
+
+    @cached_property
+    def dense(self) -> Array:
+        """The whole matrix."""
+        return self.times(np.eye(len(self.scale)))
+
+    def times(self, rows: Array) -> Array:
+        """Each of ``rows`` times the matrix."""
+        return self._apply(rows, [(a.matrix, b.matrix) for a, b in self.blocks])
+
+    def solve(self, rows: Array) -> Array:
+        """Each of ``rows`` times the inverse."""
+        return self._apply(rows, [(a.inverse, b.inverse) for a, b in self.blocks])
+
+    @staticmethod
+    def _apply(rows: Array, factors: list[tuple[Array, Array]]) -> Array:
+        out, start = np.empty_like(rows), 0
+        for left, right in factors:
+            stop = start + len(left) * len(right)
+            block = rows[:, start:stop].reshape(len(rows), len(left), len(right))
+            out[:, start:stop] = (left @ block @ right).reshape(len(rows), stop - start)
+            start = stop
+        return out

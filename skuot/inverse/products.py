@@ -1,0 +1,42 @@
+"""Matrix products for the solvers' loops.
+
+BLAS would wake threads at these sizes, which then spin against the primitive's.
+"""
+
+import numpy as np
+
+from skuot._typing import Array
+from skuot.pairwise.simd import kernel
+from skuot.pairwise.tiles import dot
+
+
+@kernel
+def _inner(left: Array, right: Array) -> Array:
+    out = np.empty((len(left), len(right)))
+    for i in range(len(left)):
+        for j in range(len(right)):
+            out[i, j] = dot(left[i], right[j])
+    return out
+
+
+@kernel
+def _mix(weights: Array, rows: Array) -> Array:
+    out = np.zeros((len(weights), rows.shape[1]))
+    for i in range(len(weights)):
+        total = out[i]
+        for k in range(len(rows)):
+            weight, row = weights[i, k], rows[k]
+            if weight != 0.0:
+                for j in range(len(row)):
+                    total[j] += weight * row[j]
+    return out
+
+
+def inner(left: Array, right: Array) -> Array:
+    """``left @ right.T`` for matrices with long rows."""
+    return _inner(np.ascontiguousarray(left), np.ascontiguousarray(right))
+
+
+def mix(weights: Array, rows: Array) -> Array:
+    """``weights @ rows`` for a matrix with long ``rows``."""
+    return _mix(np.ascontiguousarray(weights), np.ascontiguousarray(rows))

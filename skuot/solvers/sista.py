@@ -1,0 +1,99 @@
+"""SISTA, accelerated: Sinkhorn steps and proximal steps under one BFGS model.
+
+With an empty memory an iteration is a Sinkhorn step on the potentials and a proximal
+step on the coefficients. Each costs one sweep of the pairs, and teaches the model how
+the two interact.
+"""
+
+import numpy as np
+
+from skuot._typing import Array
+from skuot.inverse.loss import Loss
+from skuot.pairwise.tiles import dot
+from skuot.penalties import Penalty, Regulariser
+from skuot.solvers.optimality import Estimate, Optimality
+from skuot.solvers.progress import Progress
+from skuot.solvers.secants import Secants
+
+_MOST_BACKTRACKS = 25
+# Sweeps are asked for this share of the residual, and may then run in float32.
+_SWEEP_ACCURACY = 1e-2
+_INNER_ACCURACY = 1e-2
+# A small residual means little where the loss is flat: the next step must be short too.
+_STEP_TOLERANCE = 3.0
+# Long steps at a residual this small mean that the loss has no minimum.
+_FLAT, _LONG_STEP, _FLAT_STEPS = 1e-10, 1e-4, 3
+
+
+class Sista:
+    """Minimises ``loss`` plus one penalty after another, each from the last answer."""
+
+    def __init__(self, loss: Loss, start: Array | None = None) -> None:
+        self._loss = loss
+        point = loss.origin() if start is None else start
+        self.state = loss(point, _SWEEP_ACCURACY)
+        self._secants = Secants(loss.metric, len(point))
+
+    def solve(self, penalty: Regulariser, tol: float, progress: Progress) -> Estimate:
+        """Iterate until the residual, and the next step, are within ``tol``."""
+        optimality, flat_steps = Optimality(self._loss, penalty), 0
+        while True:
+            state, split = self.state, len(self.state.stiffness)
+            residual = optimality.residual(state)
+            if residual <= tol < 2 * state.noise and self._sharpen():
+                continue
+            progress.record(residual)
+            inner = max(_INNER_ACCURACY * min(residual, 1.0), 1e-15)
+            point = self._secants.proposal(state, optimality, inner)
+            move = (point[split:] - state.coef) * optimality.scale
+            size = np.abs(state.coef * optimality.scale).max(initial=1.0)
+            length = np.abs(move).max(initial=0.0) / size
+            if residual <= tol and length <= _STEP_TOLERANCE * tol:
+                return Estimate(point[split:], state, residual, True)
+            flat_steps += residual < _FLAT and length > _LONG_STEP
+            if flat_steps >= _FLAT_STEPS and not isinstance(penalty, Penalty):
+                return Estimate(state.coef, state, residual, False, move)
+            if progress.left <= 0:
+                return Estimate(point[split:], state, residual, False)
+            if self._search(point, optimality, residual) or self._sharpen():
+                continue
+            if not self._secants.count:
+                return optimality.estimate(state, tol)
+            self._secants.forget()
+
+    def _sharpen(self) -> bool:
+        """Evaluate the state as well as can be. False if it was already."""
+        before = self.state
+        self.state = self._loss(before.point)
+        return self.state.noise < before.noise / 2
+
+    def _search(self, point: Array, optimality: Optimality, residual: float) -> bool:
+        """Move towards ``point`` as far as the objective falls. False if it does not."""
+        state, length = self.state, 1.0
+        direction, cost = point - state.point, optimality.cost(state.coef)
+        slope = dot(state.gradient, direction)
+        promised = slope + optimality.cost(point[len(state.stiffness) :]) - cost
+        for _ in range(_MOST_BACKTRACKS):
+            trial = self._loss(point, _SWEEP_ACCURACY * min(residual, 1.0))
+            extra = optimality.cost(trial.coef) - cost
+            change = trial.value - state.value + extra
+            final_slope = dot(trial.gradient, direction)
+            noise = 4 * (state.noise + trial.noise) * (1 + abs(state.value))
+            if abs(change) <= noise:
+                # Rounding hides the change in value, but not that in slope.
+                change = length * (slope + final_slope) / 2 + extra - 1e-14 * cost
+            if change <= 1e-4 * length * min(promised, 0.0) and change > -np.inf:
+                self._secants.remember(state, trial)
+                self.state = trial
+                return True
+            crossing = -promised / (final_slope - slope) if final_slope > slope else 0.0
+            length *= min(max(crossing, 0.1), 0.5)
+            point = state.point + length * direction
+        return False
+
+
+def solve_forward(
+    loss: Loss, coef: Array, tol: float, progress: Progress, start: Array | None = None
+) -> Estimate:
+    """The potentials that clear the markets at a given cost."""
+    return Sista(loss.given(coef), start).solve(None, tol, progress)
