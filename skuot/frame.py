@@ -33,7 +33,7 @@ class Sample:
         mixer = np.sqrt(np.arange(2, 2 + rows.shape[1]) + np.pi)
         keys = np.einsum("ij,j->i", rows, mixer)
         order = kept[np.argsort(keys[kept])]
-        points, fresh = rows[order], np.ones(len(order), bool)
+        points, fresh = rows.take(order, axis=0), np.ones(len(order), bool)
         twins = np.flatnonzero(np.diff(keys[order]) == 0)
         fresh[twins + 1] = (points[twins] != points[twins + 1]).any(axis=1)
         groups = np.cumsum(fresh) - 1
@@ -44,20 +44,25 @@ class Sample:
             points[fresh] if twins.size else points, merged, Merge(index, shares)
         )
 
-    def moments(self) -> tuple[Array, float]:
-        """The mean, and the root mean square distance from it."""
-        shares, first = self.weights / self.weights.sum(), self.points[0]
-        offsets = self.points - first
-        mean = np.einsum("i,ij->j", shares, offsets)
-        offsets -= mean
-        with np.errstate(over="ignore"):
-            spread = float(np.sqrt(np.einsum("i,ij,ij->", shares, offsets, offsets)))
-        if len(self.points) > 1 and not _SCALES[0] < spread < _SCALES[1]:
-            raise ValueError(
-                f"The spread of a sample must lie between {_SCALES[0]} and "
-                f"{_SCALES[1]}, or squared distances lose their meaning. Rescale it."
-            )
-        return first + mean, spread
+
+def _centre(sample: Sample) -> tuple[Array, Array, Array, float]:
+    """The mean, the centred points, their q, and their root mean square length.
+
+    If nearly all the weight sits on one point, the others still set the length.
+    """
+    shares, middle = sample.weights / sample.weights.sum(), len(sample.points) // 2
+    mean = np.einsum("i,ij->j", shares, sample.points)
+    with np.errstate(over="ignore"):
+        centred = sample.points - mean
+        q = half_squared_norm(centred)
+        median = np.partition(q, middle)[middle]
+        spread = float(np.sqrt(2 * max((shares * q).sum(), median / 100)))
+    if len(q) > 1 and not _SCALES[0] < spread < _SCALES[1]:
+        raise ValueError(
+            f"The spread of a sample must lie between {_SCALES[0]} and {_SCALES[1]}, "
+            "or squared distances lose their meaning. Rescale it."
+        )
+    return mean, centred, q, spread
 
 
 @dataclass(frozen=True)
@@ -68,17 +73,6 @@ class Frame:
     source_scale: float
     target_mean: Array
     target_scale: float
-
-    @classmethod
-    def of(cls, source: Sample, target: Sample) -> "Frame":
-        """The frame of two samples. A single point borrows its scale."""
-        source_mean, source_scale = source.moments()
-        target_mean, target_scale = target.moments()
-        distance = float(np.linalg.norm(source_mean - target_mean))
-        spare = max(source_scale, target_scale) or distance or 1.0
-        return cls(
-            source_mean, source_scale or spare, target_mean, target_scale or spare
-        )
 
     @property
     def unit(self) -> float:
@@ -98,14 +92,21 @@ class Frame:
         """Target points in this frame."""
         return (y - self.target_mean) / self.target_scale
 
-    def source_offsets(self, x: Array) -> Array:
-        """What stands for q(x): f(x) - q(x) is ``unit`` * (f'(x') - this)."""
-        return half_squared_norm(x - self.target_mean) / self.unit
+    def source_offsets(self, x: Array, q: Array | None = None) -> Array:
+        """What stands for q at x in this frame, given |x|² / 2 if that is known.
 
-    def target_offsets(self, y: Array) -> Array:
-        """What stands for q(y)."""
-        centred, apart = y - self.target_mean, self.source_mean - self.target_mean
-        return np.einsum("ij,ij->i", centred, centred / 2 - apart) / self.unit
+        The caller's f - q is ``unit`` times this frame's f minus these offsets.
+        """
+        apart = self.source_mean - self.target_mean
+        q = half_squared_norm(x) if q is None else q
+        linear = np.einsum("ij,j->i", x, apart / self.target_scale)
+        return q / self.slope + linear + apart @ apart / (2 * self.unit)
+
+    def target_offsets(self, y: Array, q: Array | None = None) -> Array:
+        """The same for the target."""
+        apart = self.source_mean - self.target_mean
+        q = half_squared_norm(y) if q is None else q
+        return q * self.slope - np.einsum("ij,j->i", y, apart / self.source_scale)
 
     def potential(self, x: Array, values: Array) -> Array:
         """The caller's f(x), from its ``values`` in this frame."""
@@ -118,24 +119,34 @@ class Frame:
         linear = np.einsum("ij,j->i", y - mean, self.source_mean)
         return self.unit * values + linear + mean @ mean / 2
 
-    def problem(
-        self, source: Sample, target: Sample, divergence: str, rho: tuple[float, float]
-    ) -> tuple[Problem, float]:
-        """The problem in this frame, and a constant to add to its cost."""
-        sides, constant = [], 0.0
-        for sample, strength, points, offsets in (
-            (source, rho[0], self.source, self.source_offsets),
-            (target, rho[1], self.target, self.target_offsets),
-        ):
-            weights = sample.weights
-            if min(rho) == np.inf:
-                weights = weights / weights.sum()
-            here, cost = points(sample.points), offsets(sample.points)
-            if strength == np.inf:
-                # A fixed marginal pays its offsets whatever the plan; they may be huge.
-                plain = half_squared_norm(here)
-                constant += float((weights * (cost - plain)).sum())
-                cost = plain
-            penalty = make_divergence(divergence, strength / self.unit)
-            sides.append(Side(here, weights, cost, penalty))
-        return Problem(*sides), constant
+
+def pose(
+    source: Sample, target: Sample, divergence: str, rho: tuple[float, float]
+) -> tuple[Frame, Problem, float]:
+    """The samples' frame, their problem in it, and a constant to add to its cost."""
+    source_mean, x, qx, source_scale = _centre(source)
+    target_mean, y, qy, target_scale = _centre(target)
+    # A single point borrows its scale.
+    distance = float(np.linalg.norm(source_mean - target_mean))
+    spare = max(source_scale, target_scale) or distance or 1.0
+    frame = Frame(
+        source_mean, source_scale or spare, target_mean, target_scale or spare
+    )
+
+    sides, constant = [], 0.0
+    for weights, strength, points, q, scale, offsets in (
+        (source.weights, rho[0], x, qx, frame.source_scale, frame.source_offsets),
+        (target.weights, rho[1], y, qy, frame.target_scale, frame.target_offsets),
+    ):
+        points *= 1 / scale
+        q *= scale**-2
+        cost = offsets(points, q)
+        if min(rho) == np.inf:
+            weights = weights / weights.sum()
+        if strength == np.inf:
+            # A fixed marginal pays its offsets whatever the plan; they may be huge.
+            constant += float((weights * (cost - q)).sum())
+            cost = q
+        penalty = make_divergence(divergence, strength / frame.unit)
+        sides.append(Side(points, weights, cost, penalty))
+    return frame, Problem(*sides), constant

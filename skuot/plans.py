@@ -64,7 +64,7 @@ class SparseMatrix:
 
 @dataclass(frozen=True)
 class Merge:
-    """How the caller's rows relate to the distinct, weighted points that were solved."""
+    """How the caller's rows relate to the distinct points that were solved."""
 
     index: Array
     """The point of each row; arbitrary for a row of weight zero."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from skuot._typing import Array
-from skuot.frame import Frame, Sample
+from skuot.frame import Frame, Sample, pose
 from skuot.potentials.base import Potential
 from skuot.potentials.quadratic import gaussian_map
 from skuot.solvers.annealing import solve_entropic
@@ -11,6 +11,8 @@ from skuot.solvers.progress import Progress
 
 _GAUSSIAN_SHARE = 0.1
 _REWEIGHTING_EPSILON = 0.02
+# The error of a conjugate's value is at most half the square of this.
+_GRADIENT_TOLERANCE = 3e-4
 
 
 def held_out_score(
@@ -35,9 +37,12 @@ def held_out_score(
     gaussian = np.einsum("ij,ij->i", x, matrix(x) / 2 + linear)
     values = own * potential.value(x, device) + share * gaussian
     extra = matrix.affine(share / own, 0.0)
-    conjugates = own * potential.conjugate((y - share * linear) / own, extra, 1e-4)[0]
-    source_term = (a * (frame.source_offsets(source.points) - values)).sum()
-    target_term = (b * (frame.target_offsets(target.points) - conjugates)).sum()
+    centres = (y - share * linear) / own
+    conjugates = (
+        own * potential.conjugate(centres, extra, _GRADIENT_TOLERANCE, device)[0]
+    )
+    source_term = (a * (frame.source_offsets(x) - values)).sum()
+    target_term = (b * (frame.target_offsets(y) - conjugates)).sum()
     return float(frame.unit * (source_term + target_term))
 
 
@@ -54,7 +59,7 @@ def _transported_shares(
     """
     a, b = source.weights, target.weights
     if min(rho) < np.inf:
-        problem, _ = Frame.of(source, target).problem(source, target, divergence, rho)
+        _, problem, _ = pose(source, target, divergence, rho)
         plan = solve_entropic(
             problem, _REWEIGHTING_EPSILON, 0.0, 1e-4, Progress(10_000), device=device
         ).plan

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skuot._typing import Array
-from skuot.estimators._map import BaseMap
+from skuot.estimators._map import BaseMap, in_batches
 from skuot.estimators._validation import AUTO, POSITIVE, POSITIVE_OR_INFINITE
 from skuot.frame import Frame
 from skuot.potentials.quadratic import Quadratic, gaussian_map
@@ -55,7 +55,11 @@ class ConvexMap(BaseMap):
         )
 
     def _backward(self, y: Array) -> Array:
-        return self._solution.potential.conjugate(y, Quadratic.zero(y.shape[1]))[1]
+        return self._conjugate(y)[1]
+
+    def _conjugate(self, y: Array) -> tuple[Array, Array]:
+        zero = Quadratic.zero(y.shape[1])
+        return self._solution.potential.conjugate(y, zero, device=self._device)
 
     def conjugate(self, X: ArrayLike) -> Array:
         """The Legendre transform of :meth:`potential`.
@@ -70,7 +74,7 @@ class ConvexMap(BaseMap):
         ndarray of shape (n_samples,)
             The supremum over x of x·y - potential(x), for each row y.
         """
-        y = self._read(X, images=True)
-        zero, frame = Quadratic.zero(y.shape[1]), self._frame
-        values, _ = self._solution.potential.conjugate(frame.target(y), zero)
-        return frame.conjugate(y, values)
+        rows, frame = self._read(X, images=True), self._frame
+        return in_batches(
+            lambda y: frame.conjugate(y, self._conjugate(frame.target(y))[0]), rows
+        )

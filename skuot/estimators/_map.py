@@ -15,7 +15,8 @@ from sklearn.utils.validation import _check_n_features, check_is_fitted, validat
 from skuot._typing import Array
 from skuot.estimators._fitting import all_or_nothing, track, warn_if_unconverged
 from skuot.estimators._samples import check_domain, read_samples
-from skuot.frame import Frame, Sample
+from skuot.frame import Frame, Sample, pose
+from skuot.pairwise import usable_device
 from skuot.plans import Plan
 from skuot.scoring import held_out_score
 from skuot.solvers.problem import Problem
@@ -63,7 +64,7 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
     @property
     def _device(self) -> str:
         """Where this call runs: a fitted map must work without the GPU it came from."""
-        return "cpu"
+        return usable_device(getattr(self, "device", "cpu"))
 
     @all_or_nothing
     def fit(
@@ -101,8 +102,7 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         source, target = read_samples(
             self, X, y, sample_weight, target_weight, sample_domain, fitting=True
         )
-        frame = Frame.of(source, target)
-        problem, constant = frame.problem(source, target, *margins)
+        frame, problem, constant = pose(source, target, *margins)
         with track(self, self.max_iter) as progress:
             solution, tol = self._solve(problem, frame, progress, self._start(target))
         warn_if_unconverged(self, solution.error, tol, progress)
@@ -205,10 +205,10 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         rows = self._read(X, images)
         self._require_domain(sample_domain)
         if sample_domain is None:
-            return _in_batches(function, rows)
+            return in_batches(function, rows)
         is_source, moved = check_domain(sample_domain, len(rows)), rows.copy()
         if is_source.any():
-            moved[is_source] = _in_batches(function, rows[is_source])
+            moved[is_source] = in_batches(function, rows[is_source])
         return moved
 
     def _require_domain(self, sample_domain: ArrayLike | None) -> None:
@@ -247,7 +247,7 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         ndarray of shape (n_samples,)
             Its values.
         """
-        return _in_batches(
+        return in_batches(
             lambda x: self._frame.potential(x, self._values(x)), self._read(X)
         )
 
@@ -273,11 +273,11 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
             return np.ones(len(rows))
 
         def ratio(x: Array) -> Array:
-            excess = self._values(x) - self._frame.source_offsets(x)
+            excess = self._values(x) - self._frame.source_offsets(self._frame.source(x))
             log_ratio = self._source_divergence.log_ratio(excess, self._blur())
             return np.exp(np.minimum(log_ratio, 700.0))
 
-        return _in_batches(ratio, rows)
+        return in_batches(ratio, rows)
 
     def score(
         self,
@@ -341,13 +341,13 @@ class TransferMixin:
             )
         merged = merge.collect(table.reshape(len(table), -1))
         average, frame = self._solution.potential.average, self._frame
-        means = _in_batches(
+        means = in_batches(
             lambda x: average(frame.source(x), merged, self._device), rows
         )
         return means.reshape(len(rows), *table.shape[1:])
 
 
-def _in_batches(function: Callable[[Array], Array], rows: Array) -> Array:
+def in_batches(function: Callable[[Array], Array], rows: Array) -> Array:
     """Apply a row-wise function so that its temporaries stay small."""
     size = max(2**21 // rows.shape[1], 1)
     first = function(rows[:size])

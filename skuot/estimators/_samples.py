@@ -40,7 +40,7 @@ def check_domain(sample_domain: ArrayLike, n_rows: int) -> Array:
 
 
 def require_routing() -> None:
-    """Without routing, a search passes sample_domain to ``fit`` but not to ``score``."""
+    """Without it, a search passes sample_domain to ``fit`` but not to ``score``."""
     if not get_config()["enable_metadata_routing"]:
         raise ValueError(
             "sample_domain needs metadata routing, or a search would not pass it to "
@@ -114,17 +114,9 @@ def _sample(
 def _check_target(estimator: Any, y: ArrayLike | None, width: int) -> Array:
     if y is None:
         raise ValueError(f"There is no target. {_THREE_WAYS}")
-    targets = check_array(
-        y,
-        dtype=None,
-        ensure_2d=False,
-        ensure_all_finite=False,
-        ensure_min_samples=0,
-        input_name="y",
-    )
-    if targets.ndim != 2:
-        raise ValueError(f"y is {targets.ndim}-D, like class labels. {_THREE_WAYS}")
-    targets = check_array(targets, dtype=np.float64, input_name="y")
+    if np.ndim(y) < 2:
+        raise ValueError(f"y is not 2-D; it looks like class labels. {_THREE_WAYS}")
+    targets = check_array(y, dtype=np.float64, input_name="y")
     if targets.shape[1] != width:
         raise ValueError(f"y has {targets.shape[1]} features, but X has {width}.")
     names, expected = (

@@ -21,7 +21,7 @@ def check_weights(weights: ArrayLike, n_rows: int, name: str) -> Array:
     """One finite, non-negative float64 weight a row, not all zero."""
     if np.ndim(weights := _as_array(weights, name)) != 1 or len(weights) != n_rows:
         raise ValueError(
-            f"{name} must have shape ({n_rows},), one weight a row; got {weights.shape}."
+            f"{name} must have shape ({n_rows},), one a row; got {weights.shape}."
         )
     if weights.min() < 0:
         raise ValueError(f"Negative values in {name}: weights are masses.")

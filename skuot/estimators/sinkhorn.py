@@ -40,8 +40,8 @@ class SinkhornUOT(TransferMixin, BaseMap):
     Parameters
     ----------
     epsilon : float or "auto", default="auto"
-        The entropy's weight, in units of the cost. "auto" follows the samples'
-        spread, size and dimension.
+        The entropy's weight, in units of the cost. "auto" is the product of the
+        samples' spreads (root total variances) times :math:`0.2\, n^{-1/4}`.
     rho : float or pair of floats, default=inf
         The strength of the penalty on the (source, target) marginals, in units of the
         cost. ``inf`` is a hard constraint; with both hard, each side has mass 1.
@@ -156,4 +156,6 @@ class SinkhornUOT(TransferMixin, BaseMap):
 
 def default_epsilon(problem: Problem) -> float:
     """An epsilon near the best for the map's error, in the solvers' coordinates."""
-    return 0.02
+    shares = [s.weights / s.weights.sum() for s in (problem.source, problem.target)]
+    effective_size = 1 / max((share**2).sum() for share in shares)
+    return float(0.2 * effective_size**-0.25)

@@ -5,7 +5,15 @@
 """
 
 from skuot.pairwise.select import top_k
-from skuot.pairwise.stream import DEVICES, open_stream, softmax_rows
+from skuot.pairwise.stream import DEVICES, open_stream, softmax_rows, usable_device
 from skuot.pairwise.sweeper import Sweep, Sweeper
 
-__all__ = ["DEVICES", "Sweep", "Sweeper", "open_stream", "softmax_rows", "top_k"]
+__all__ = [
+    "DEVICES",
+    "Sweep",
+    "Sweeper",
+    "open_stream",
+    "softmax_rows",
+    "top_k",
+    "usable_device",
+]

@@ -122,6 +122,7 @@ class Stream:
     def __init__(self, u: Array, v: Array, dtype: np.dtype, carried: Array) -> None:
         self.dtype, self._carried = dtype, np.ascontiguousarray(carried)
         self.smallest = 2.0 ** UNDERFLOW[8 * dtype.itemsize]
+        self.rounding = float(np.finfo(dtype).eps)
         self.u = np.multiply(u, LOG2_E, out=np.empty(u.shape, dtype))
         self.set_columns(v)
 

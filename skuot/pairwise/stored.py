@@ -28,6 +28,7 @@ from skuot.pairwise.tiles import (
     admit_weight,
     empty_shifts,
     exponentiate,
+    multiply,
     softmax_scales,
 )
 
@@ -151,6 +152,16 @@ def _sweep_sparse(
             sums[columns[e]] += weight * entries[e]
 
 
+def estimate_density(stream: Stream, bias: Array, smallest: float) -> float:
+    """The share of softmax entries above about ``smallest``, in a block of rows."""
+    rows = np.ascontiguousarray(stream.u[:: -(-len(stream.u) // BLOCK_ROWS)])
+    block = stream.empty_block()
+    multiply(rows, stream.v, 0, len(block), stream.pack_bias(bias), block)
+    scores = block[:, : len(rows)]
+    least = scores.max(axis=0).max(axis=1)[:, None] + np.log2(smallest)
+    return np.count_nonzero(scores > least) / (len(rows) * stream.m)
+
+
 class DenseKernel:
     """Every entry, in groups of four rows. Arithmetic is float64 whatever is kept."""
 
@@ -158,7 +169,7 @@ class DenseKernel:
         self._stream = stream
         panels, _, lanes = stream.v.shape
         self._groups = aligned_empty((-(-len(stream.u) // 4), panels, 4, lanes), dtype)
-        self._lse = np.empty(len(stream.u))
+        self._lse, self._factors = np.empty(len(stream.u)), pack(np.zeros(stream.m))
         self.smallest = max(float(np.finfo(dtype).tiny), stream.smallest)
 
     def anchor(self, bias: Array) -> bool:
@@ -177,7 +188,8 @@ class DenseKernel:
         self, factors: Array, log_weights: Array, tilt: float
     ) -> tuple[Array, Array]:
         """As ``Stream.sweep``, at the anchor plus the logarithm of ``factors``."""
-        lse, packed, weights = self._lse.copy(), pack(factors), log_weights * LOG2_E
+        lse, packed, weights = self._lse.copy(), self._factors, log_weights * LOG2_E
+        packed.ravel()[: len(factors)] = factors
 
         def task(groups: slice, level: Array, sums: Array) -> None:
             rows = slice(4 * groups.start, 4 * groups.stop)

@@ -1,12 +1,14 @@
 """The primitive's interface, and the choice of device."""
 
-from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from skuot._typing import Array
+from skuot.pairwise import cpu
 
 DEVICES = ("cpu", "cuda")
 
@@ -19,6 +21,8 @@ class Stream(Protocol):
 
     smallest: float
     """Softmax entries below this may be taken for zero."""
+    rounding: float
+    """The relative error of u_i·v_j."""
 
     def set_columns(self, v: Array) -> None:
         """Replace v."""
@@ -36,6 +40,29 @@ class Stream(Protocol):
         """
 
 
+def _backend(device: str) -> ModuleType:
+    if device == "cpu":
+        return cpu
+    if not (find_spec("torch") and find_spec("triton")):
+        raise ImportError(
+            "device='cuda' needs PyTorch and Triton: install skuot[cuda]."
+        )
+    from skuot.pairwise import cuda
+
+    if not cuda.available():
+        raise RuntimeError("device='cuda' was asked for, but PyTorch finds no GPU.")
+    return cuda
+
+
+def usable_device(device: str) -> str:
+    """``device`` if this machine has it, else the processor: for fitted models."""
+    try:
+        _backend(device)
+    except (ImportError, RuntimeError):
+        return "cpu"
+    return device
+
+
 def open_stream(
     u: Array,
     v: Array,
@@ -46,8 +73,7 @@ def open_stream(
     """Put the points on ``device``, with the row values that ``sweep`` will sum."""
     ones = np.ones((len(u), 1))
     values = ones if carried is None else np.hstack([ones, carried])
-    backend = import_module(f"skuot.pairwise.{device}")
-    return backend.Stream(u, v, np.dtype(dtype), values)
+    return _backend(device).Stream(u, v, np.dtype(dtype), values)
 
 
 def softmax_rows(

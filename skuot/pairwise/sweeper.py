@@ -1,5 +1,6 @@
 """Repeated sweeps of one pair of point sets, from the cheapest form of the kernel."""
 
+from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -7,7 +8,7 @@ from sklearn import get_config
 
 from skuot._typing import Array
 from skuot.pairwise import cpu
-from skuot.pairwise.stored import DenseKernel, TruncatedKernel
+from skuot.pairwise.stored import DenseKernel, TruncatedKernel, estimate_density
 from skuot.pairwise.stream import Stream, open_stream, softmax_rows
 
 # How far the bias may move, in its range over the columns, before a kernel is rebuilt.
@@ -15,7 +16,6 @@ _DENSE_DRIFT = 50.0
 _TRUNCATED_DRIFT = 10.0
 _SPARSE_ENOUGH = 0.04
 _SMALLEST_TRUNCATED = 100_000
-_PROBED_ROWS = 24
 _FLOAT32 = float(np.finfo(np.float32).eps)
 # Float32 is tried on this many pairs, if |u||v| is below this size, and left while the
 # solver's error is still this many times what rounding causes.
@@ -58,6 +58,7 @@ class Sweeper:
         keeps = carried is None and device == "cpu"
         self.storage = self._requested = storage if keeps else "streamed"
         self._size = _typical_size(u) * _typical_size(v) + 4
+        self._kept = np.dtype(np.float32 if accuracy >= 4 * _FLOAT32 else np.float64)
         self._coarse = False
         self._kernel: DenseKernel | TruncatedKernel | None = None
         self._anchor = np.zeros(len(v))
@@ -121,53 +122,46 @@ class Sweeper:
         return lse + low, sums, self._kernel.smallest * factors
 
     def _prepare(self, bias: Array) -> None:
-        """Open the stream and, unless streaming, anchor a kernel at ``bias``."""
+        """Anchor a kernel at ``bias``, or else settle on streaming."""
         self._anchor = bias.copy()
-        if self._kernel and self._kernel.anchor(bias):
+        if self._kernel is None or not self._kernel.anchor(bias):
+            kernels, self._kernel = self._affordable_kernels(bias), None
+            self._kernel = next((k for k in kernels if k.anchor(bias)), None)
+        if self._kernel is not None:
+            self.storage = (
+                "stored" if isinstance(self._kernel, DenseKernel) else "truncated"
+            )
+            self.noise = max(self.noise, float(np.finfo(self._kept).eps) / 4)
             return
-        self._kernel = None
-        pairs = len(self._u) * len(self._v)
-        kept = np.dtype(np.float32 if self._accuracy >= 4 * _FLOAT32 else np.float64)
-        smallest = self._accuracy * np.exp(-_TRUNCATED_DRIFT) / 10
-        budget = get_config()["working_memory"] * 2**19
-        capacity = pairs + 4096
-        if self._requested != "auto":
-            self.storage = self._requested
-        elif pairs < _SMALLEST_TRUNCATED or self._stream is not None:
-            self.storage = "stored"
-        else:
-            density = self._density(bias, smallest)
-            capacity = min(int(budget / (4 + kept.itemsize)), pairs // 4)
-            sparse = density < _SPARSE_ENOUGH and 1.5 * density * pairs < capacity
-            self.storage = "truncated" if sparse else "stored"
-        if self.storage == "stored" and pairs * kept.itemsize > budget:
-            self.storage = "streamed"
+        pairs, self.storage = len(self._u) * len(self._v), "streamed"
+        coarse = pairs >= _SMALLEST_FLOAT32 and self._size < _FLOAT32_SIZE
+        self._open(np.dtype(np.float32 if coarse else np.float64))
 
-        if self.storage == "streamed":
-            coarse = pairs >= _SMALLEST_FLOAT32 and self._size < _FLOAT32_SIZE
-            self._open(np.dtype(np.float32 if coarse else np.float64))
+    def _affordable_kernels(
+        self, bias: Array
+    ) -> Iterator[DenseKernel | TruncatedKernel]:
+        """The forms worth trying, best first. A truncated one may yet overflow."""
+        if self._requested == "streamed":
             return
         stream = cast(cpu.Stream, self._open(np.dtype(np.float64)))
-        self.noise += float(np.finfo(kept).eps) / 4
-        if self.storage == "stored":
-            self._kernel = DenseKernel(stream, kept)
-        else:
-            self._kernel = TruncatedKernel(stream, kept, smallest, capacity)
-        if not self._kernel.anchor(bias):
-            self._kernel, self._requested = None, "stored"
-            self._prepare(bias)
+        pairs, kept = len(self._u) * len(self._v), self._kept
+        budget = get_config()["working_memory"] * 2**19
+        smallest = self._accuracy * np.exp(-_TRUNCATED_DRIFT) / 10
+        if self._requested == "truncated":
+            yield TruncatedKernel(stream, kept, smallest, pairs + 4096)
+        if self._requested == "auto" and pairs >= _SMALLEST_TRUNCATED:
+            capacity = min(int(budget / (4 + kept.itemsize)), pairs // 4)
+            density = estimate_density(stream, bias, smallest)
+            if density < min(_SPARSE_ENOUGH, capacity / pairs / 1.5):
+                yield TruncatedKernel(stream, kept, smallest, capacity)
+        if pairs * kept.itemsize <= budget:
+            yield DenseKernel(stream, kept)
 
     def _open(self, dtype: np.dtype) -> Stream:
         self._stream = open_stream(self._u, self._v, dtype, self._carried, self._device)
-        self.noise = self._size * float(np.finfo(dtype).eps) / 8
+        self.noise = self._size * self._stream.rounding / 8
         self._coarse = dtype == np.float32
         return self._stream
-
-    def _density(self, bias: Array, smallest: float) -> float:
-        """The share of softmax entries above ``smallest``, in a few rows."""
-        rows = self._u[:: -(-len(self._u) // _PROBED_ROWS)]
-        scores = np.einsum("ik,jk->ij", rows, self._v) + bias
-        return float((scores > scores.max(axis=1)[:, None] + np.log(smallest)).mean())
 
 
 def _typical_size(points: Array) -> float:

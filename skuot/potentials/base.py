@@ -16,7 +16,7 @@ class Potential(Protocol):
         """∇f at each row."""
 
     def conjugate(
-        self, y: Array, extra: Quadratic, tolerance: float = 1e-10
+        self, y: Array, extra: Quadratic, tolerance: float = 1e-10, device: str = "cpu"
     ) -> tuple[Array, Array]:
         """sup_x x·y - f(x) - x·extra(x) / 2 for each row, and the x that attains it."""
 

@@ -8,6 +8,7 @@ from skuot._typing import Array
 from skuot.pairwise import softmax_rows
 from skuot.potentials.newton import minimise_smooth
 from skuot.potentials.quadratic import Quadratic
+from skuot.potentials.quasi_newton import minimise_together
 from skuot.potentials.simplex import solve_simplex
 from skuot.solvers.problem import half_squared_norm
 
@@ -44,19 +45,23 @@ class LogSumExp:
         return self._softmax(x, values, device)[1]
 
     def conjugate(
-        self, y: Array, extra: Quadratic, tolerance: float = 1e-10
+        self, y: Array, extra: Quadratic, tolerance: float = 1e-10, device: str = "cpu"
     ) -> tuple[Array, Array]:
-        whiten = extra.affine(1.0, self.strong_convexity).power(-0.5)
+        curvature = extra.affine(1.0, self.strong_convexity)
+        whiten = curvature.power(-0.5)
         slopes, centres = whiten(self.slopes), whiten(y)
+        pieces = slopes, self.intercepts, self.epsilon
         if self.epsilon < _NEARLY_SHARP:
             start = solve_simplex(slopes, self.intercepts, centres)[0]
+            x, smooth = minimise_smooth(*pieces, centres, start, tolerance)
         else:
             # In the solvers' coordinates the map is not far from the identity.
-            start = extra.affine(1.0, self.strong_convexity).power(0.5)(
-                extra.affine(1.0, max(self.strong_convexity, 1.0)).power(-1.0)(y)
+            guess = extra.affine(1.0, max(self.strong_convexity, 1.0)).power(-1.0)
+            root = curvature.power(0.5)
+            x, smooth = minimise_together(
+                *(*pieces, centres, root(guess(y)), tolerance),
+                lambda gradients: root(guess(root(gradients))),
+                device,
             )
-        x, smooth = minimise_smooth(
-            slopes, self.intercepts, self.epsilon, centres, start, tolerance
-        )
         values = np.einsum("ij,ij->i", x, centres - x / 2) - smooth - self.constant
         return values, whiten(x)

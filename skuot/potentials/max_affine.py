@@ -57,7 +57,7 @@ class MaxAffine:
         return softmax_rows(x / blur, self.slopes, bias, values, device=device)[1]
 
     def conjugate(
-        self, y: Array, extra: Quadratic, tolerance: float = 1e-10
+        self, y: Array, extra: Quadratic, tolerance: float = 1e-10, device: str = "cpu"
     ) -> tuple[Array, Array]:
         # f*(y) = min_α (y - z)·Q⁻¹(y - z) / 2 + κ q(z) - α·lifted, with z = Σ α_j z_j.
         inverse = extra.affine(1.0, self.strong_convexity).power(-1.0)

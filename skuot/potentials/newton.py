@@ -119,6 +119,7 @@ def _minimise_rows(
     bias: Array,
     epsilon: float,
     tolerance: float,
+    reach: float,
     y: Array,
     scratch: Array,
     few: Array,
@@ -134,7 +135,7 @@ def _minimise_rows(
         top, mass, _, _ = _weigh(scores, zero, 0.0, sharpness, weights)
         values[i] = np.nan
         goal = tolerance * (1 + np.sqrt(dot(y[i], y[i])))
-        for _ in range(500 + 20 * d):
+        for iteration in range(500 + 20 * d):
             for a in range(d):
                 mean[0, a], offset[a] = 0.0, x[i, a] - y[i, a]
             add_inner_products(weights, packed, 0, panels, mean)
@@ -142,7 +143,10 @@ def _minimise_rows(
                 gradient[a] = offset[a] + mean[0, a] / mass
             norm = np.sqrt(dot(gradient, gradient))
             # Rounding in the scores reaches the gradient divided by ε.
-            if norm <= max(goal, 2e-15 * (1 + abs(top)) / epsilon):
+            rounding = 1 + abs(top)
+            if iteration > 20:  # The worst case, which only stubborn points can claim.
+                rounding = (rounding + reach * np.sqrt(dot(x[i], x[i]))) * (1 + reach)
+            if norm <= max(goal, 2e-15 * rounding / epsilon):
                 values[i] = top + epsilon * np.log(mass)
                 break
             some = _gather(packed, weights, 1e-3 * min(epsilon, 1.0), few, kept)
@@ -183,13 +187,14 @@ def minimise_smooth(
     """The minimiser to about ``tolerance``, and the log-sum-exp there, for each y."""
     packed, bias = pack(slopes), pack(intercepts, fill=-np.inf)
     y, x, values = np.array(y, order="C"), np.array(start, order="C"), np.empty(len(y))
+    reach = float(np.sqrt(np.einsum("ij,ij->i", slopes, slopes).max()))
 
     def task(worker: int, first: int, stop: int) -> None:
         scratch = aligned_empty((5, *bias.shape), float)
         few = aligned_empty((1 + len(packed) // 8, *packed.shape[1:]), float)
         scratch[0] = few[:] = 0.0
         rows = slice(first, stop)
-        inputs = packed, bias, float(epsilon), tolerance, y[rows]
+        inputs = packed, bias, float(epsilon), tolerance, reach, y[rows]
         _minimise_rows(*inputs, scratch, few, x[rows], values[rows])
 
     for_row_ranges(task, len(y), 100 * (slopes.size + 4 * len(slopes)))

@@ -9,7 +9,7 @@ from skuot._typing import Array
 from skuot.pairwise.simd import kernel
 from skuot.pairwise.tiles import dot
 
-_MOST_BACKTRACKS = 40
+_MOST_BACKTRACKS = 30
 
 
 class Evaluation(NamedTuple):
@@ -34,8 +34,7 @@ def _extrapolate(
     size, scaled = len(changes), step * scale
     mix, factor = np.empty(size), np.zeros((size, size))
     for k in range(size):
-        if newest >= 0:
-            gram[k, newest] = gram[newest, k] = dot(changes[k], changes[newest])
+        gram[k, newest] = gram[newest, k] = dot(changes[k], changes[newest])
         mix[k] = dot(changes[k], scaled)
     for k in range(size):
         for i in range(k):
@@ -68,16 +67,19 @@ class Anderson:
         self._moves = np.empty((memory, len(scale)))
         self._gram = np.empty((memory, memory))
         self._count = 0
+        self.rejected = 0
+        """How many trial points the safeguard has turned down."""
 
     def descend(
         self, evaluate: Callable[[Array], Evaluation], start: Array
     ) -> Iterator[Evaluation]:
         """Yield the best point so far after every evaluation, until none is found."""
-        current, newest = evaluate(start), -1
+        current = evaluate(start)
         yield current
         while True:
             size = min(self._count, len(self._gram))
             history = self._changes[:size], self._moves[:size], self._gram
+            newest = (self._count - 1) % len(self._gram)
             direction = _extrapolate(*history, newest, current.step, self._scale)
             slope = dot(current.gradient, direction)
             if not slope < current.noise:
@@ -89,22 +91,25 @@ class Anderson:
                 final_slope = dot(trial.gradient, direction)
                 if _acceptable(current, trial, length * slope, length * final_slope):
                     break
+                self.rejected += 1
                 yield current
                 crossing = slope / (slope - final_slope) if final_slope > slope else 0
                 length *= min(max(crossing, 0.1), 0.5)
             else:
-                return
-            newest = self._remember(current, trial)
+                if not self._count:
+                    return
+                self._count = 0
+                continue
+            self._remember(current, trial)
             current = trial
             yield current
 
-    def _remember(self, before: Evaluation, after: Evaluation) -> int:
+    def _remember(self, before: Evaluation, after: Evaluation) -> None:
         slot = self._count % len(self._gram)
         change = after.step - before.step
         np.multiply(change, self._scale, out=self._changes[slot])
         np.add(after.point - before.point, change, out=self._moves[slot])
         self._count += 1
-        return slot
 
 
 def _acceptable(

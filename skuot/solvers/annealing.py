@@ -11,10 +11,11 @@ from skuot.solvers.problem import Problem, half_squared_norm
 from skuot.solvers.progress import Progress
 from skuot.solvers.solution import Solution, Start
 
-_COLD_EPSILON = 0.1
+_COLD_EPSILON = 0.035
 _COOLING = 4.0
 _STAGE_TOLERANCE = 1e-2
 _THINNING = 4
+_PATIENCE = 20
 _FEWEST_ROWS = 5000
 
 
@@ -59,7 +60,7 @@ def _identity(problem: Problem, strong_convexity: float) -> Start:
     """f = q, or f = λq if that is steeper."""
     y, slope = problem.target.points, max(strong_convexity, 1.0)
     t = half_squared_norm(y) / slope - problem.target.offsets
-    return Start(t, y / slope, _COLD_EPSILON)
+    return Start(t, y / slope if strong_convexity else None, _COLD_EPSILON)
 
 
 def _ladder(epsilon: float, hottest: float, n: int) -> list[tuple[float, int]]:
@@ -86,6 +87,7 @@ def _minimise(
     while True:
         for best in search.descend(objective, point):
             progress.record(best.residual)
+            objective.cautious = search.rejected > _PATIENCE
             if progress.left <= reserve:
                 return best
             if objective.sweeper.sharpen(best.residual):

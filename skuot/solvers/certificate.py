@@ -4,14 +4,59 @@ Any plan with exact marginals on the hard sides bounds min J from below. The gap
 is a sum of nonnegative terms, so it keeps its digits however small it is.
 """
 
+from dataclasses import dataclass
+from itertools import product
+
 import numpy as np
 from scipy.sparse import coo_array
 
 from skuot._typing import Array
 from skuot.plans import SparseMatrix
 from skuot.solvers.interpolation import ConvexClass, Nodes
-from skuot.solvers.marginals import Balance
 from skuot.solvers.problem import Problem, half_squared_norm
+
+
+@dataclass(frozen=True)
+class _Repaired:
+    """A sparse plan plus a product plan."""
+
+    matrix: coo_array
+    left: Array
+    right: Array
+
+    @property
+    def T(self) -> "_Repaired":
+        return _Repaired(self.matrix.T, self.right, self.left)
+
+    def sums(self) -> Array:
+        return np.maximum(
+            self.matrix.sum(axis=1) + self.left * self.right.sum(), 1e-300
+        )
+
+    def means(self, values: Array) -> Array:
+        spread = np.outer(self.left, np.einsum("j,jk", self.right, values))
+        return (self.matrix @ values + spread) / self.sums()[:, None]
+
+
+def _repair(plan: SparseMatrix, rows: Array | None, columns: Array | None) -> _Repaired:
+    """Scale down what exceeds these marginals, and add the rest as a product."""
+    entries, sides = plan.entries, ((rows, plan.rows), (columns, plan.columns))
+    for wanted, index in sides:
+        if wanted is not None:
+            sums = np.bincount(index, entries, len(wanted))
+            entries = entries * (wanted / np.maximum(sums, wanted + 1e-300))[index]
+    lacking = []
+    for (wanted, index), size in zip(sides, plan.shape, strict=True):
+        sums = np.bincount(index, entries, size)
+        lacking.append(sums if wanted is None else np.maximum(wanted - sums, 0))
+    totals = [
+        lack.sum()
+        for lack, (wanted, _) in zip(lacking, sides, strict=True)
+        if wanted is not None
+    ]
+    left, right = (lack / max(lack.sum(), 1e-300) for lack in lacking)
+    matrix = coo_array((entries, (plan.rows, plan.columns)), plan.shape)
+    return _Repaired(matrix, left * max(totals, default=0.0), right)
 
 
 def relative_gap(
@@ -19,62 +64,48 @@ def relative_gap(
     shape: ConvexClass,
     values: Array,
     pieces: Nodes,
-    r: Array,
-    t: Array,
-    balance: Balance,
+    duals: tuple[Array, Array],
+    mass: float,
     plan: SparseMatrix,
 ) -> float:
-    """J minus the plan's bound, per unit of transported mass.
+    """J minus the plan's bound, per unit of transported ``mass``.
 
-    ``values`` is g on the source, r and t are as in ``Marginals``, and the plan is
+    ``values`` is g on the source, ``duals`` are f - q and f* - q, and the plan is
     scaled to a mass of about one.
     """
-    source, target, mass = problem.source, problem.target, np.exp(balance.log_mass)
-    x, z, softness = source.points, pieces.slopes, shape.softness
-    i, j, entries = plan.rows, plan.columns, plan.entries
+    sides = problem.source, problem.target
+    choices = []
+    for side, dual in zip(sides, duals, strict=True):
+        wanted = side.weights * np.exp(side.divergence.log_ratio(dual)) / mass
+        # A stiff penalty costs less when met exactly, a mild one when left alone.
+        choices.append([wanted] if side.hard else [wanted, None])
+    gaps = []
+    for marginals in product(*choices):
+        repaired = _repair(plan, *marginals)
+        gap = _pairing_gap(problem, shape, values, pieces, repaired)
+        for side, dual, matrix in zip(
+            sides, duals, (repaired, repaired.T), strict=True
+        ):
+            ratios = mass * matrix.sums() / side.weights
+            gap += (side.weights * side.divergence.mismatch(ratios, dual)).sum() / mass
+            if side.hard and abs((side.weights * (ratios - 1)).sum()) > 1e-12 * mass:
+                gap = np.inf
+        gaps.append(gap if np.isfinite(gap) else np.inf)
+    return max(float(min(gaps)), 0.0)
 
-    # Scale down what exceeds a hard marginal, and make up the rest with a product plan.
-    for side, index in ((source, i), (target, j)):
-        if side.hard:
-            sums = np.bincount(index, entries, len(side.weights))
-            entries = (
-                entries * (side.weights / np.maximum(mass * sums, side.weights))[index]
-            )
-    rows, columns = np.bincount(i, entries, len(x)), np.bincount(j, entries, len(z))
-    row_fill = np.maximum(source.weights / mass - rows, 0) if source.hard else rows
-    column_fill = (
-        np.maximum(target.weights / mass - columns, 0) if target.hard else columns
-    )
-    fill = row_fill.sum() if source.hard else column_fill.sum() * target.hard
-    row_fill = row_fill / max(row_fill.sum(), 1e-300) * fill
-    column_fill = column_fill / max(column_fill.sum(), 1e-300)
-    matrix = coo_array((entries, (i, j)), plan.shape)
-    rows = np.maximum(rows + row_fill * column_fill.sum(), 1e-300)
-    columns = np.maximum(columns + column_fill * row_fill.sum(), 1e-300)
 
+def _pairing_gap(
+    problem: Problem, shape: ConvexClass, values: Array, pieces: Nodes, plan: _Repaired
+) -> float:
+    """The slack of the plan's pairs, and what moving the slopes could still gain."""
+    z, softness, strength = pieces.slopes, shape.softness, shape.strong_convexity
     # Under the plan, the best slope at a source is the mean of its pieces' slopes.
-    w = matrix @ z + np.outer(row_fill, np.einsum("j,jk", column_fill, z))
-    w /= rows[:, None]
-    shifted = x - softness * w
-    means = matrix.T @ shifted + np.outer(
-        column_fill, np.einsum("i,ik", row_fill, shifted)
-    )
-    means /= columns[:, None]
+    w = plan.means(z)
+    means = plan.T.means(problem.source.points - softness * w)
     heights = np.einsum("ij,ij->i", z, means + softness * z / 2) + pieces.intercepts
-    gap = (rows * (values - softness * half_squared_norm(w))).sum()
-    gap -= (columns * heights).sum()
-
-    # What is left to gain from moving the slopes, each with curvature at least 1 / λ.
-    strength = shape.strong_convexity
-    pull = (target.points - z) / strength - means - softness * z
+    pull = (problem.target.points - z) / strength - means - softness * z
+    # The curvature in each slope is at least 1 / λ.
     move = shape.project(z + strength * pull) - z
     gains = np.einsum("ij,ij->i", move, pull - move / (2 * strength))
-    gap += (columns * gains).sum()
-
-    for side, sums, dual in (
-        (source, rows, r + balance.shift),
-        (target, columns, t - balance.shift),
-    ):
-        mismatch = side.divergence.mismatch(mass * sums / side.weights, dual)
-        gap += (side.weights * mismatch).sum() / mass
-    return max(float(gap), 0.0)
+    above = (plan.sums() * (values - softness * half_squared_norm(w))).sum()
+    return float(above + (plan.T.sums() * (gains - heights)).sum())

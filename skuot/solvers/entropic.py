@@ -10,9 +10,11 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from skuot._typing import Array
-from skuot.pairwise import Sweeper
+from skuot.pairwise import Sweep, Sweeper
+from skuot.pairwise.tiles import dot
 from skuot.plans import GibbsMatrix
 from skuot.potentials.log_sum_exp import LogSumExp
+from skuot.potentials.newton import minimise_smooth
 from skuot.solvers.anderson import Evaluation
 from skuot.solvers.marginals import Balance, Marginals
 from skuot.solvers.problem import Problem, half_squared_norm
@@ -58,10 +60,13 @@ class EntropicObjective:
             # Sinkhorn's entropy is relative to the weights, not to their shares.
             total = self.marginals.columns.total
             self._offsets = epsilon * np.log(total) - problem.source.offsets
+        self._rows = x / epsilon
         self.sweeper = Sweeper(
-            x / epsilon, y, accuracy, carried=carried, storage=storage, device=device
+            self._rows, y, accuracy, carried=carried, storage=storage, device=device
         )
         self._settled = self.marginals.exponential
+        self.cautious = False
+        """Whether slopes that are far from their best get an exact, costly step."""
 
     def scale(self) -> Array:
         """Weights that make the coordinates of a step comparable."""
@@ -79,89 +84,120 @@ class EntropicObjective:
         target, marginals = self._problem.target, self.marginals
         epsilon, strength, columns = self._epsilon, self._lambda, marginals.columns
         m = len(target.points)
-        t, slopes, heights = point[:m], target.points, -target.offsets
+        slopes, heights = target.points, -target.offsets
         if strength:
             preimages = point[m:].reshape(m, -1)
             slopes = slopes - strength * preimages
             heights = heights + strength * half_squared_norm(preimages)
             self.sweeper.set_columns(slopes)
-
-        def bias() -> Array:
-            return (heights - t) / epsilon + columns.log_shares
-
-        if marginals.exponential:
-            rate = 1 / marginals.rows.temperature
-            log_weights = marginals.rows.log_shares + self._offsets * rate
-            sweep = self.sweeper.sweep(bias(), log_weights, epsilon * rate)
-            r = epsilon * sweep.lse + self._offsets
-        else:
-            if not self._settled:
-                r = epsilon * self.sweeper.lse(bias()) + self._offsets
-                marginals.settle(r, t, epsilon)
-                self._settled = True
-            t = np.clip(t, *marginals.bounds)
-            point = np.r_[t, point[m:]]
-            r = epsilon * self.sweeper.lse(bias()) + self._offsets
-            sweep = self.sweeper.sweep(bias(), marginals.row_log_masses(r))
+        t, r, sweep = self._sweep(heights, point[:m])
         balance = marginals.balance(r, t)
+        pieces = Pieces(slopes, heights - t, r, t, balance)
 
-        # Logarithms of the ratios that the targets get, and would get after a step.
-        shifted = t - balance.shift
-        excess = balance.log_mass - np.log(columns.total)
+        # Logarithms of the ratios that the targets get, once their slopes have moved.
+        excess = balance.log_mass - columns.log_total
         got = sweep.log_columns - columns.log_shares + excess
-        gain = 0.0
         if strength:
             error = sweep.means[:, :-1] - preimages
-            move = self._preimage_step(sweep.means, error)
-            gain = strength / epsilon * np.einsum("ij,ij->i", move, error)
-        after = got - gain / 2
-        change = after - columns.divergence.log_ratio(
-            shifted + epsilon * after, epsilon
-        )
+            move, gain = self._preimage_step(sweep, error, pieces)
+            got -= gain / 2
+        shifted = t - balance.shift
+        change = got - columns.divergence.log_ratio(shifted + epsilon * got, epsilon)
 
         shares = np.exp(sweep.log_columns)
         asked = columns.divergence.log_ratio(shifted) + columns.log_shares - excess
         gradient, step = np.exp(asked) - shares, epsilon * change
+        scale = np.exp(balance.log_scale)
         if not marginals.exponential:
             low, high = marginals.bounds
             gradient[((t <= low) & (gradient > 0)) | ((t >= high) & (gradient < 0))] = 0
+            point, gradient = np.r_[t, point[m:]], gradient * scale
         counted = np.maximum(shares, _LEAST_COUNTED_RATIO * columns.shares)
         counted = np.maximum(counted, np.exp(np.minimum(sweep.log_columns - change, 0)))
         if strength:
-            pull = -strength * shares[:, None] * error
-            gradient, step = np.r_[gradient, pull.ravel()], np.r_[step, move.ravel()]
-            change = np.sqrt(change**2 + gain)
-        residual = float((counted * np.abs(change)).sum())
-        scale = np.exp(balance.log_scale)
+            error *= (-strength * scale * shares)[:, None]
+            gradient = np.concatenate([gradient, error.ravel()])
+            step, change = (
+                np.concatenate([step, move.ravel()]),
+                np.sqrt(change**2 + gain),
+            )
+        residual = dot(counted, np.abs(change))
         noise = epsilon * self.sweeper.noise * scale + 1e-15 * abs(balance.value)
-        pieces = Pieces(slopes, heights - t, r, t, balance)
-        return Evaluation(
-            point, balance.value, gradient * scale, step, residual, noise, pieces
+        return Evaluation(point, balance.value, gradient, step, residual, noise, pieces)
+
+    def _sweep(self, heights: Array, t: Array) -> tuple[Array, Array, Sweep]:
+        """t within its bounds, r, and the plan's columns."""
+        marginals, epsilon = self.marginals, self._epsilon
+
+        def bias() -> Array:
+            return (heights - t) / epsilon + marginals.columns.log_shares
+
+        if marginals.exponential:
+            # The rows' masses are exponential in their log-sum-exp: one pass will do.
+            rate = 1 / marginals.rows.temperature
+            log_weights = marginals.rows.log_shares + self._offsets * rate
+            sweep = self.sweeper.sweep(bias(), log_weights, epsilon * rate)
+            return t, epsilon * sweep.lse + self._offsets, sweep
+        if not self._settled:
+            r = epsilon * self.sweeper.lse(bias()) + self._offsets
+            marginals.settle(r, t, epsilon)
+            self._settled = True
+        t = np.clip(t, *marginals.bounds)
+        r = epsilon * self.sweeper.lse(bias()) + self._offsets
+        return t, r, self.sweeper.sweep(bias(), marginals.row_log_masses(r))
+
+    def _preimage_step(
+        self, sweep: Sweep, error: Array, pieces: Pieces
+    ) -> tuple[Array, Array]:
+        """A step for each p_j alone, and twice the logarithm of the mass it sheds.
+
+        It is Newton's step, with one number for the covariance of the target's sources.
+        """
+        stiffness, moments = self._lambda / self._epsilon, sweep.means
+        variance = moments[:, -1] - 2 * half_squared_norm(moments[:, :-1])
+        # Between the mean and the sum of the eigenvalues; tuned on iteration counts.
+        spread = np.maximum(variance, 0) / error.shape[1] ** 0.25
+        move = error / (1 + stiffness * spread)[:, None]
+        gain = stiffness * np.einsum("ij,ij->i", move, error)
+        if self.cautious and (far := np.flatnonzero(gain > 1)).size:
+            move[far], gain[far] = self._exact_preimage_step(far, sweep, pieces)
+        return move, gain
+
+    def _exact_preimage_step(
+        self, far: Array, sweep: Sweep, pieces: Pieces
+    ) -> tuple[Array, Array]:
+        """The same for some targets, by minimising the mass that each draws.
+
+        With the rows held, its logarithm is q(y - z) / λε + log Σ_i w_i exp(z·x_i / ε).
+        """
+        root, epsilon, balance = np.sqrt(self._lambda), self._epsilon, pieces.balance
+        source, target = self._problem.source, self._problem.target
+        log_rows = self.marginals.rows.log_masses(pieces.rows + balance.shift)
+        log_rows -= balance.log_mass + sweep.lse
+        y, z = target.points[far] / root, pieces.slopes[far] / root
+        best, values = minimise_smooth(
+            root * source.points, epsilon * log_rows, epsilon, y, z, 1e-10
         )
+        before = sweep.log_columns - self.marginals.columns.log_shares
+        before += (pieces.columns + target.offsets) / epsilon
+        after = (half_squared_norm(y - best) + values) / epsilon
+        return (z - best) / root, 2 * np.maximum(before[far] - after, 0)
 
     def solution(self, best: Evaluation) -> Solution:
         """The potential and plan at an evaluated point."""
         slopes, intercepts, r, t, balance = cast(Pieces, best.details)
         marginals, epsilon, shift = self.marginals, self._epsilon, balance.shift
         rows, columns = marginals.rows, marginals.columns
-        require_mass(balance.log_mass - np.log(rows.total))
+        require_mass(balance.log_mass - rows.log_total)
         intercepts = intercepts + epsilon * columns.log_shares
         row_bias = rows.log_masses(r + shift) - (r - self._offsets) / epsilon
-        x = self._problem.source.points
-        plan = GibbsMatrix(x / epsilon, slopes, row_bias, intercepts / epsilon)
+        plan = GibbsMatrix(self._rows, slopes, row_bias, intercepts / epsilon)
         cost, preimages = -marginals.semi_dual(r, t, shift), None
         if self._lambda:
             preimages = best.point[len(t) :].reshape(slopes.shape)
         else:
             cost += epsilon * rows.total * columns.total
-            shift += epsilon * np.log(columns.total)
+            shift += epsilon * columns.log_total
         potential = LogSumExp(self._lambda, slopes, intercepts, epsilon, shift)
         start = Start(t, preimages, epsilon)
         return Solution(potential, plan, cost, best.residual, start)
-
-    def _preimage_step(self, moments: Array, error: Array) -> Array:
-        """Newton's step for each p_j alone, with one number for its covariance."""
-        variance = moments[:, -1] - 2 * half_squared_norm(moments[:, :-1])
-        # Between the mean and the sum of the eigenvalues; tuned on iteration counts.
-        spread = np.maximum(variance, 0) / error.shape[1] ** 0.25
-        return error / (1 + self._lambda / self._epsilon * spread)[:, None]

@@ -4,6 +4,7 @@ Adding a constant to r and taking it from t changes nothing but the masses. That
 *shift* can dwarf the potentials and converges slowly, so it is kept apart.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,14 @@ from scipy.optimize import brentq
 
 from skuot._typing import Array
 from skuot.divergences import KullbackLeibler
+from skuot.pairwise.tiles import dot
 from skuot.solvers.problem import Problem, Side
 
 
 def log_sum_exp(values: Array) -> float:
     """As SciPy's, at a tenth of its overhead."""
     peak = values.max()
-    return float(peak + np.log(np.exp(values - peak).sum()))
+    return float(peak + math.log(np.exp(values - peak).sum()))
 
 
 class Marginal:
@@ -31,13 +33,14 @@ class Marginal:
         self.divergence, self.weights, self.blur = side.divergence, side.weights, blur
         self.total = float(side.weights.sum())
         self.shares = side.weights / self.total
-        self.log_shares = np.log(side.weights) - np.log(self.total)
+        self.log_total = math.log(self.total)
+        self.log_shares = np.log(side.weights) - self.log_total
         self.temperature = side.divergence.rho + blur
 
     def log_masses(self, t: Array, blur: float | None = None) -> Array:
         """The logarithm of the mass that each point transports."""
         ratio = self.divergence.log_ratio(t, self.blur if blur is None else blur)
-        return self.log_shares + np.log(self.total) + ratio
+        return self.log_shares + self.log_total + ratio
 
     def value(self, t: Array) -> float:
         """Σ a ψ(t)."""
@@ -50,11 +53,11 @@ class Marginal:
     def soft_mean(self, t: Array) -> float:
         """The constant that has the same KL term as t."""
         if self.temperature == np.inf:
-            return float((self.shares * t).sum())
+            return dot(self.shares, t)
         peak = t.max()
         scaled = (t - peak) / self.temperature
         if scaled.min() > -1:
-            gap = np.log1p((self.shares * np.expm1(scaled)).sum())
+            gap = math.log1p(dot(self.shares, np.expm1(scaled)))
         else:
             gap = log_sum_exp(self.log_shares + scaled)
         return float(peak + self.temperature * gap)
@@ -96,9 +99,9 @@ class Marginals:
         reach = 1.0
         while excess(-reach) > 0 or excess(reach) < 0:
             reach *= 8
-        self._shift = brentq(excess, -reach, reach)
+        self._shift = brentq(excess, -reach, reach, xtol=1e-15, maxiter=500)
         log_mass = log_sum_exp(self.rows.log_masses(r + self._shift, blur))
-        self._log_unit = max(log_mass, np.log(self.rows.total) - 200)
+        self._log_unit = max(log_mass, self.rows.log_total - 200)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -119,13 +122,13 @@ class Marginals:
             return Balance(value, self._shift, log_mass, log_mass - self._log_unit)
         row_mean, column_mean = rows.soft_mean(r), columns.soft_mean(t)
         row_rate, column_rate = 1 / rows.temperature, 1 / columns.temperature
-        excess = np.log(rows.total / columns.total)
+        excess = rows.log_total - columns.log_total
         excess += row_mean * row_rate - column_mean * column_rate
         if row_rate + column_rate:
             shift = -excess / (row_rate + column_rate)
         else:  # Any shift will do; this one treats both sides alike.
             shift = (column_mean - row_mean) / 2
-        log_mass = np.log(rows.total) + (row_mean + shift) * row_rate
+        log_mass = rows.log_total + (row_mean + shift) * row_rate
         return Balance(row_mean + column_mean, shift, log_mass, 0.0)
 
     def semi_dual(self, r: Array, t: Array, shift: float) -> float:

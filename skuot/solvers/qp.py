@@ -11,6 +11,7 @@ from skuot._typing import Array
 
 QP_SOLVERS = ("auto", "osqp", "clarabel")
 _ACCURACY = 1e-8
+_LOOSEST = 1e-4
 _OSQP_PATIENCE = 1000
 
 
@@ -86,8 +87,9 @@ def _clarabel(program: Program, careful: bool) -> Answer:
         cones,
         settings,
     ).solve()
-    usable = ("Solved", "AlmostSolved") if careful else ("Solved",)
-    if str(result.status) not in usable:
+    # Callers check each answer themselves, so a last resort may stop short of the end.
+    close = careful and max(result.r_prim, result.r_dual) < _LOOSEST
+    if str(result.status) != "Solved" and not close:
         raise ProgramError(f"Clarabel stopped with status {result.status}.")
     return Answer(np.array(result.x), np.array(result.z))
 

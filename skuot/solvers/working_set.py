@@ -25,7 +25,7 @@ from skuot.solvers.interpolation import (
     slacks,
     tightest_pairs,
 )
-from skuot.solvers.marginals import Marginal, Marginals
+from skuot.solvers.marginals import Balance, Marginal, Marginals
 from skuot.solvers.problem import Problem, half_squared_norm
 from skuot.solvers.progress import Progress
 from skuot.solvers.qp import ProgramSolver
@@ -35,7 +35,6 @@ MAX_PAIRS = 20_000**2
 # Pairs of the smoothed plan are candidates down to exp(-this) of a point's heaviest.
 _DEPTH = 10.0
 _PATIENCE = 8
-V = False
 
 
 def solve_exact(
@@ -52,7 +51,7 @@ def solve_exact(
     if n * m > MAX_PAIRS:
         raise ValueError(
             f"{n:,} by {m:,} distinct points are past the exact solver's limit of "
-            f"{MAX_PAIRS:,} pairs. Set epsilon > 0 for the smoothed model, or subsample."
+            f"{MAX_PAIRS:,} pairs. Set epsilon > 0 for the smoothed model."
         )
     state = _SemiDual(problem, shape)
     # About the squared distance between neighbours, so that each point has a few.
@@ -65,7 +64,6 @@ def solve_exact(
     pairs = _likely_pairs(smoothed.plan)
     pieces = state.anchor(smoothed.potential.slopes, smoothed.potential.intercepts)
     sources = state.sources(pieces)
-    state.settle(sources.values, pieces, blur)
     suits_osqp = d >= 5 and min(n, m) <= 2000 and not shape.conic
     solver = ProgramSolver(qp_solver, suits_osqp)
 
@@ -79,8 +77,6 @@ def solve_exact(
         solution = state.certify(pieces, pairs, masses)
         progress.record(solution.error)
         fresh = np.setdiff1d(tightest_pairs(sources, pieces, shape.softness, 2), pairs)
-        if V:
-            print(len(pairs), len(fresh), solution.error, len(solver._methods))
         if not fresh.size and best and solution.error > 0.9 * best.error:
             stalled += 1
             solver.escalate()
@@ -103,7 +99,7 @@ def _likely_pairs(plan: GibbsMatrix) -> Array:
     j, across = top_k(plan.u, plan.v, plan.column_bias, per_source, sample=True)
     i, down = top_k(plan.v, plan.u, plan.row_bias, per_target, sample=True)
     return pair_keys(
-        (j, across > across[:, :1] - _DEPTH), (i, down > down[:, :1] - _DEPTH)
+        (j, across >= across[:, :1] - _DEPTH), (i, down >= down[:, :1] - _DEPTH)
     )
 
 
@@ -148,28 +144,32 @@ class _SemiDual:
         bound = bound / self.shape.strong_convexity - pieces.intercepts
         return values + self.offsets, bound - target.offsets
 
-    def settle(self, values: Array, pieces: Nodes, blur: float) -> None:
-        self.marginals.settle(*self.duals(values, pieces), blur)
+    def _settled(self, values: Array, pieces: Nodes) -> tuple[Array, Array, Balance]:
+        """The duals at their best shift."""
+        r, t = self.duals(values, pieces)
+        self.marginals.settle(r, t, 0.0)
+        balance = self.marginals.balance(r, t)
+        return r + balance.shift, t - balance.shift, balance
 
     def newton_model(
         self, sources: Nodes, pieces: Nodes
     ) -> tuple[Nodes, Nodes, list[Model]]:
         """The nodes to step from, and J's expansion there for a plan of mass one."""
         marginals, (m, d) = self.marginals, pieces.points.shape
-        r, t = self.duals(sources.values, pieces)
-        balance = marginals.balance(r, t)
-        require_mass(balance.log_mass - np.log(marginals.rows.total))
-        # Too weak to slow a point that has mass, this holds the others in place.
-        damping = 1e-6 * (1 + 1 / self.temperature) / max(len(r), m)
+        r, t, balance = self._settled(sources.values, pieces)
+        require_mass(balance.log_mass - marginals.rows.log_total)
 
         def expand(side: Marginal, dual: Array) -> tuple[Array, Array, Array]:
             rise = np.maximum(side.divergence.bounds[0] - dual, 0)
             masses = np.exp(side.log_masses(dual + rise) - balance.log_mass)
             bend = side.weights * side.divergence.curvature(dual + rise)
-            return rise, masses, bend * np.exp(-balance.log_mass) + damping
+            return rise, masses, bend * np.exp(-balance.log_mass)
 
-        rise, sent, sent_bend = expand(marginals.rows, r + balance.shift)
-        drop, got, got_bend = expand(marginals.columns, t - balance.shift)
+        rise, sent, sent_bend = expand(marginals.rows, r)
+        drop, got, got_bend = expand(marginals.columns, t)
+        # Too weak to slow a point that has mass, this holds the others in place.
+        damping = 1e-6 * (1 + sent_bend.sum() + got_bend.sum()) / max(len(r), m)
+        sent_bend, got_bend = sent_bend + damping, got_bend + damping
         width = d if self.shape.softness else 0
         source_model = Model(
             np.column_stack([sent, np.zeros((len(r), width))]),
@@ -216,16 +216,15 @@ class _SemiDual:
     def certify(self, pieces: Nodes, pairs: Array, masses: Array) -> Solution:
         """The solution that these pieces and multipliers make."""
         values = self.sources(pieces).values
-        r, t = self.duals(values, pieces)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            balance = self.marginals.balance(r, t)
+            r, t, balance = self._settled(values, pieces)
             mass = float(np.exp(balance.log_mass))
             masses = masses * np.exp(self.log_unit - balance.log_mass)
             plan = SparseMatrix(*np.divmod(pairs, len(t)), masses, (len(r), len(t)))
             gap = relative_gap(
-                self.problem, self.shape, values, pieces, r, t, balance, plan
+                self.problem, self.shape, values, pieces, (r, t), mass, plan
             )
-            cost = -self.marginals.semi_dual(r, t, balance.shift)
+            cost = -self.marginals.semi_dual(r, t, 0.0)
             plan = replace(plan, entries=masses * mass)
         gap = gap if np.isfinite(gap) else np.inf
         potential = replace(self.potential(pieces), constant=balance.shift)
