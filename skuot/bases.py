@@ -11,7 +11,7 @@ from skuot.frame import Sample
 from skuot.inverse.blocks import Blocks
 from skuot.inverse.factorised import Products, pair_products
 from skuot.inverse.loss import Margin
-from skuot.inverse.metric import Gram, Metric
+from skuot.inverse.metric import Gram, Metric, moments
 from skuot.inverse.products import inner
 
 BASES = ("bilinear", "squared-difference", "absolute-difference")
@@ -272,7 +272,7 @@ def make_basis(basis: Any, source: Sample, target: Sample, rho: Rho) -> Basis:
         default = [f"basis{k}" for k in range(size)]
         labels = getattr(basis(x.copy(), y.copy()), "columns", default)
         return Custom((size,), rho, basis, [str(label) for label in labels])
-    centres = source.moments()[0], target.moments()[0]
+    centres = moments(source)[0], moments(target)[0]
     if basis == "bilinear":
         return Bilinear(*centres, rho)
     if x.shape != y.shape:

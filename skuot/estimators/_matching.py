@@ -33,6 +33,7 @@ from skuot.inverse.fitted import FittedCost
 from skuot.inverse.loss import Loss, Market
 from skuot.inverse.matches import Matches
 from skuot.inverse.summary import Saliency, Summary, rank_test
+from skuot.pairwise.stream import usable_device
 from skuot.penalties import NuclearNorm, Penalty, Support
 from skuot.plans import MAX_DENSE_ENTRIES, Plan
 from skuot.solvers.optimality import Estimate
@@ -105,17 +106,19 @@ class BaseMatching(TransformerMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like of shape (n_samples, d_x)
-            If the targets' rho is finite, a row that is all NaN stays so.
+            With a finite rho, a row that is all NaN stays so.
 
         Returns
         -------
         ndarray of shape (n_samples, d_y)
         """
         check_is_fitted(self)
-        x = read_sources(self, X, reset=False, gaps=self._fit.basis.rho[1] < np.inf)
+        x = read_sources(self, X, reset=False, gaps=min(self._fit.basis.rho) < np.inf)
         partners = np.full((len(x), len(self._y_names)), np.nan)
         if (present := ~np.isnan(x[:, 0])).any():
-            partners[present] = self._fit.partners(x[present], self.device)
+            partners[present] = self._fit.partners(
+                x[present], usable_device(self.device)
+            )
         return partners
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -154,7 +157,7 @@ class BaseMatching(TransformerMixin, BaseEstimator):
         """
         sides = [Sample.of(side, np.ones(len(side))) for side in self._two_sides(X, y)]
         pairs, rows, columns, metric = self._fit.basis.design(
-            sides[0], sides[1], self.device
+            sides[0], sides[1], usable_device(self.device)
         )
         market = Market(pairs, rows, columns, np.zeros(len(self._fit.coef)))
         (clearing,) = self._clear(Loss([market], metric)).state.clearings
@@ -178,7 +181,7 @@ class BaseMatching(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         matches = read_matches(self, X, y, sample_weight, self._fit.basis.rho, False)
-        loss = matches.loss(self._fit.basis, self.device)
+        loss = matches.loss(self._fit.basis, usable_device(self.device))
         return self._score(matches, loss, self._clear(loss))
 
     @staticmethod
@@ -229,7 +232,7 @@ class BaseMatching(TransformerMixin, BaseEstimator):
                 "alpha=0 and use rank_test()."
             )
         free = np.r_[coef != 0, np.ones(len(fit.coef) - len(coef), bool)]
-        progress, loss = Progress(self.max_iter), fit.loss(self.device)
+        progress, loss = Progress(self.max_iter), fit.loss(usable_device(self.device))
         estimate = minimise(loss, Support(free), "sista", fit.point, self.tol, progress)
         check_estimate(self, estimate, progress, fit.basis.names(*trait_names(self)))
         stderr = np.sqrt(np.diag(fit.at(estimate).covariance_on(free)))

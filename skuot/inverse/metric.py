@@ -6,10 +6,28 @@ from functools import cached_property
 import numpy as np
 
 from skuot._typing import Array
+from skuot.frame import Sample
 
 # Eigenvalues of a correlation matrix below this are taken for zero.
 COLLINEAR = 1e-11
+_WIDEST = 1e30
 _ONE = np.ones((1, 1))
+
+
+def moments(sample: Sample) -> tuple[Array, Array]:
+    """Each column's mean and variance. A constant column's are exact."""
+    shares, offsets = (
+        sample.weights / sample.weights.sum(),
+        sample.points - sample.points[0],
+    )
+    reach = np.abs(offsets).max(axis=0)
+    if ((reach > _WIDEST) | ((reach > 0) & (reach < 1 / _WIDEST))).any():
+        raise ValueError(
+            f"A column's range must lie between {1 / _WIDEST:g} and {_WIDEST:g}, or its "
+            "products overflow. Rescale it."
+        )
+    mean = np.einsum("i,ij->j", shares, offsets)
+    return sample.points[0] + mean, np.einsum("i,ij->j", shares, (offsets - mean) ** 2)
 
 
 class Gram:
