@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.special import logsumexp, xlogy
 
+RHOS = [(np.inf, np.inf), (1.0, np.inf), (np.inf, 0.7), (2.0, 0.5)]
 TIGHT = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
 
 

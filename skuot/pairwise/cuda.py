@@ -15,29 +15,29 @@ import triton.language as tl
 from skuot._typing import Array
 from skuot.pairwise.tiles import LOG2_E
 
-_WIDEST = 64
+_ROWS = _WIDEST = 64
 
 
 @triton.jit
-def _reduce_rows(  # type: ignore[no-untyped-def]
-    u_high,
-    u_low,
-    v_high,
-    v_low,
-    scale_at,
-    bias,
-    values_high,
-    values_low,
-    lse,
-    means,
-    m,
+def _reduce_rows(
+    u_high: tl.tensor,
+    u_low: tl.tensor,
+    v_high: tl.tensor,
+    v_low: tl.tensor,
+    scale_at: tl.tensor,
+    bias: tl.tensor,
+    values_high: tl.tensor,
+    values_low: tl.tensor,
+    lse: tl.tensor,
+    means: tl.tensor,
+    m: tl.tensor,
     CHUNKS: tl.constexpr,
     DEPTH: tl.constexpr,
     WIDTH: tl.constexpr,
     SPLIT: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-):
+) -> None:
     """Every array is padded to whole tiles, and logarithms are to base 2."""
     real: tl.constexpr = tl.float32 if SPLIT else tl.float64
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
@@ -107,16 +107,13 @@ def _padded(matrix: Any, dtype: Any) -> Any:
 
 
 class _Points(NamedTuple):
-    """An (n, d) matrix, padded: equal to ``scale * (high + low)``, or ``high`` in float64."""
+    """An (n, d) matrix, padded: ``scale * (high + low)``, or ``high`` in float64."""
 
     high: Any
     low: Any
     scale: Any
     n: int
     d: int
-
-
-TUNE = {}
 
 
 class Stream:
@@ -127,7 +124,7 @@ class Stream:
     def __init__(self, u: Array, v: Array, dtype: np.dtype, carried: Array) -> None:
         self._split = bool(dtype == np.float32)
         self._real = torch.float32 if self._split else torch.float64
-        self.rounding = float(np.finfo(dtype).eps) * (4 if self._split else 1)
+        self.rounding = float(np.finfo(dtype).eps) * (2 if self._split else 1)
         self._u = self._points(_upload(u))
         # The sums of the leading column of ones come with the log-sum-exp.
         self._carried = self._values(_upload(carried)[:, 1:])
@@ -159,20 +156,19 @@ class Stream:
         lse, means = u.high.new_empty(len(u.high), dtype=torch.float64), []
         for some in values:
             out = lse.new_empty((len(lse), some.high.shape[1]))
-            # Tuned on an H100. Few stages keep wide tiles within shared memory.
+            # Tuned on an H100; wider tiles would not fit its shared memory.
             columns = 32 if not self._split else 64 if some.d or u.d > _WIDEST else 128
-            rows, columns, warps, stages = TUNE.get("c", (64, columns, 4, 3))
-            _reduce_rows[(triton.cdiv(u.n, rows),)](
+            _reduce_rows[(triton.cdiv(u.n, _ROWS),)](
                 *(u.high, u.low, v.high, v.low, scale, bias, some.high, some.low),
                 *(lse, out, v.n),
                 CHUNKS=u.high.shape[1] // depth,
                 DEPTH=depth,
                 WIDTH=out.shape[1],
                 SPLIT=self._split,
-                ROWS=rows,
+                ROWS=_ROWS,
                 COLUMNS=columns,
-                num_warps=warps,
-                num_stages=stages,
+                num_warps=4,
+                num_stages=3,
             )
             means.append(out[: u.n, : some.d] * some.scale)
         return lse[: u.n] / LOG2_E, torch.cat(means, dim=1)

@@ -12,10 +12,13 @@ from skuot.solvers.progress import Progress
 from skuot.solvers.solution import Solution, Start
 
 _COLD_EPSILON = 0.035
+_WIDEST_RATIO = 1e10
 _COOLING = 4.0
 _STAGE_TOLERANCE = 1e-2
 _THINNING = 4
+# Rejected steps before slopes move cautiously; passes before preconditioning.
 _PATIENCE = 20
+_FIRST_REVIEW = 20
 _FEWEST_ROWS = 5000
 
 
@@ -34,6 +37,11 @@ def solve_entropic(
 
     The error is the share of the mass that one more plain step would move.
     """
+    if not 1 / _WIDEST_RATIO <= epsilon <= _WIDEST_RATIO:
+        raise ValueError(
+            f"epsilon is {epsilon:.0e} times the product of the samples' spreads. Past "
+            f"a factor of {_WIDEST_RATIO:.0e} either way, rounding decides the plan."
+        )
     start = start or _identity(problem, strong_convexity)
     point = start.columns
     if strong_convexity:
@@ -83,17 +91,23 @@ def _minimise(
     progress: Progress,
     reserve: int,
 ) -> Evaluation:
-    search = Anderson(objective.scale())
+    search, passes, review = Anderson(objective.scale()), 0, _FIRST_REVIEW
     while True:
         for best in search.descend(objective, point):
+            passes += 1
             progress.record(best.residual)
-            objective.cautious = search.rejected > _PATIENCE
             if progress.left <= reserve:
                 return best
             if objective.sweeper.sharpen(best.residual):
                 break
             if best.residual <= tol:
                 return best
+            objective.cautious |= search.rejected > _PATIENCE
+            if passes >= review and best.residual < _STAGE_TOLERANCE:
+                review = passes + max(passes // 4, 2 * _FIRST_REVIEW)
+                if objective.precondition(best):
+                    search = Anderson(objective.scale())
+                    break
         else:
             if not objective.sweeper.sharpen(0.0):
                 return best

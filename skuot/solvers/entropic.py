@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from skuot._typing import Array
-from skuot.pairwise import Sweep, Sweeper
+from skuot.pairwise import Sweep, Sweeper, softmax_rows
 from skuot.pairwise.tiles import dot
 from skuot.plans import GibbsMatrix
 from skuot.potentials.log_sum_exp import LogSumExp
@@ -22,6 +22,8 @@ from skuot.solvers.solution import Solution, Start, require_mass
 
 # A target that keeps less of its weight than this still counts as if it kept this.
 _LEAST_COUNTED_RATIO = 1e-3
+# Preconditioning pays once targets own this much of their sources' mass.
+_LEAST_OWNED = 0.25
 
 
 class Pieces(NamedTuple):
@@ -33,6 +35,7 @@ class Pieces(NamedTuple):
     """r_i = f(x_i) - q(x_i)."""
     columns: Array
     """t_j."""
+    log_columns: Array
     balance: Balance
 
 
@@ -65,16 +68,48 @@ class EntropicObjective:
             self._rows, y, accuracy, carried=carried, storage=storage, device=device
         )
         self._settled = self.marginals.exponential
+        self._device, self._diagonal = device, np.ones(len(y))
         self.cautious = False
         """Whether slopes that are far from their best get an exact, costly step."""
 
     def scale(self) -> Array:
         """Weights that make the coordinates of a step comparable."""
-        roots = np.sqrt(self.marginals.columns.shares)
+        roots = np.sqrt(
+            self.marginals.columns.shares * np.maximum(self._diagonal, 1e-6)
+        )
         if not self._lambda:
             return roots
         per_coordinate = np.repeat(roots, self._problem.target.points.shape[1])
         return np.r_[roots, per_coordinate * 3 * np.sqrt(self._lambda * self._epsilon)]
+
+    def precondition(self, best: Evaluation) -> bool:
+        """Lengthen the steps of targets that own their sources. True if that is news.
+
+        A source with nowhere else to go keeps its mass on a target whatever t_j does,
+        so the Hessian's diagonal is Σ_i π_ij (1 - softmax_ij), not the column's sum.
+        """
+        if self._lambda:
+            return False
+        pieces, epsilon = cast(Pieces, best.details), self._epsilon
+        rows, columns = self.marginals.rows, self.marginals.columns
+        lse = (pieces.rows - self._offsets) / epsilon
+        weights = rows.log_masses(pieces.rows + pieces.balance.shift) - 2 * lse
+        squares, _ = softmax_rows(
+            2 * pieces.slopes,
+            self._rows,
+            weights - pieces.balance.log_mass,
+            device=self._device,
+        )
+        squares += 2 * (pieces.intercepts / epsilon + columns.log_shares)
+        owned = np.exp(np.minimum(squares - pieces.log_columns, 0))
+        owned *= max(1 - epsilon / rows.temperature, 0) / (
+            1 + epsilon / columns.temperature
+        )
+        diagonal = np.maximum(1 - owned, 1e-12)
+        if self._diagonal.min() == 1 and dot(columns.shares, owned) < _LEAST_OWNED:
+            return False
+        self._diagonal = diagonal
+        return True
 
     def __call__(self, point: Array) -> Evaluation:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -92,7 +127,7 @@ class EntropicObjective:
             self.sweeper.set_columns(slopes)
         t, r, sweep = self._sweep(heights, point[:m])
         balance = marginals.balance(r, t)
-        pieces = Pieces(slopes, heights - t, r, t, balance)
+        pieces = Pieces(slopes, heights - t, r, t, sweep.log_columns, balance)
 
         # Logarithms of the ratios that the targets get, once their slopes have moved.
         excess = balance.log_mass - columns.log_total
@@ -106,7 +141,9 @@ class EntropicObjective:
 
         shares = np.exp(sweep.log_columns)
         asked = columns.divergence.log_ratio(shifted) + columns.log_shares - excess
-        gradient, step = np.exp(asked) - shares, epsilon * change
+        gradient = np.exp(asked) - shares
+        # Longer steps are trusted up to a part of ε, over which the diagonal holds.
+        step = epsilon * change / np.minimum(self._diagonal + 5 * np.abs(change), 1)
         scale = np.exp(balance.log_scale)
         if not marginals.exponential:
             low, high = marginals.bounds
@@ -185,7 +222,7 @@ class EntropicObjective:
 
     def solution(self, best: Evaluation) -> Solution:
         """The potential and plan at an evaluated point."""
-        slopes, intercepts, r, t, balance = cast(Pieces, best.details)
+        slopes, intercepts, r, t, _, balance = cast(Pieces, best.details)
         marginals, epsilon, shift = self.marginals, self._epsilon, balance.shift
         rows, columns = marginals.rows, marginals.columns
         require_mass(balance.log_mass - rows.log_total)

@@ -30,6 +30,8 @@ def ott(X, Y, epsilon, device, iterations, batch=None, lse=True, speedup=None):
     from ott.problems.linear.linear_problem import LinearProblem
     from ott.solvers.linear import acceleration, sinkhorn
 
+    # OTT 0.6 batches through a predicate that recent JAX has dropped.
+    vars(jax.interpreters.batching).setdefault("is_vmappable", None)
     options = {
         None: {},
         "momentum": {"momentum": acceleration.Momentum(start=20, inner_iterations=5)},

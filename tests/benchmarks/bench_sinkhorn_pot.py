@@ -82,7 +82,8 @@ def compare(X, Y, share, balanced):
         time.sleep(0.2)
         ours, model = best_time(lambda tol=tol: fit(tol), repeats=5, budget=0.5)
     print(
-        f"{share:<6} {'balanced' if balanced else 'rho=cost'} {ours:8.4f}s {error:.0e} | "
+        f"{share:<6} {'balanced' if balanced else 'rho=cost'} "
+        f"{ours:8.4f}s {error:.0e} | "
         f"{theirs:7.3f}s {their_error:<6.0e} {method:<31}"
         f"{'>' if their_error == np.inf else ' '}{theirs / ours:6.1f}x",
         flush=True,

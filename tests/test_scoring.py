@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from scipy.optimize import minimize_scalar
+
+from skuot import SemiDualUOT, SinkhornUOT
+from skuot.datasets import make_transport
+
+
+@pytest.mark.parametrize(
+    "model", [SinkhornUOT(0.2), SemiDualUOT(), SemiDualUOT(epsilon=0.1)], ids=repr
+)
+def test_score_is_the_blended_semi_dual(model, rng):
+    x, y = rng.normal(3, 1, 40), rng.gamma(2, 2, 36)
+    model.fit(x[:30, None], y[:30, None])
+    x, y = x[30:], y[30:]
+
+    def blend(t):
+        gaussian = y.std() / x.std() * (t - x.mean()) ** 2 / 2 + y.mean() * t
+        return 0.9 * model.potential([[t]])[0] + 0.1 * gaussian
+
+    conjugates = [
+        -minimize_scalar(lambda t, s=s: blend(t) - s * t, tol=1e-12).fun for s in y
+    ]
+    expected = np.mean(x**2 / 2 - [blend(t) for t in x]) + np.mean(
+        y**2 / 2 - conjugates
+    )
+    assert model.score(x[:, None], y[:, None]) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(("rho", "outliers"), [(np.inf, 0), (5.0, 0.05)])
+def test_score_prefers_the_more_accurate_map(rho, outliers, rng):
+    data = make_transport(800, 3, rho=rho, outliers=outliers, random_state=0)
+
+    def half(rows):
+        a, b = 2 * data.source_weight[rows], 2 * data.target_weight[rows]
+        return {
+            "X": data.source[rows],
+            "y": data.target[rows],
+            "sample_weight": a,
+            "target_weight": b,
+        }
+
+    models = [SemiDualUOT(s, epsilon=e, rho=rho) for s in (0.4, 2) for e in (0.2, 3)]
+    scores = [m.fit(**half(np.s_[::2])).score(**half(np.s_[1::2])) for m in models]
+    new = rng.normal(size=(1000, 3))
+    errors = [((m.transform(new) - data.transport(new)) ** 2).mean() for m in models]
+    assert np.argmax(scores) == np.argmin(errors)
