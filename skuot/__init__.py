@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from skuot.estimators.gravity import GravityOT
+from skuot.estimators.inverse_jko import InverseJKO
 from skuot.estimators.inverse_ot import InverseOT
 from skuot.estimators.inverse_ot_cv import InverseOTCV, inverse_ot_path
 from skuot.estimators.semi_dual import SemiDualUOT
@@ -11,6 +12,7 @@ from skuot.estimators.sinkhorn import SinkhornUOT
 __version__ = version("skuot")
 __all__ = [
     "GravityOT",
+    "InverseJKO",
     "InverseOT",
     "InverseOTCV",
     "SemiDualUOT",

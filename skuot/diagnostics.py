@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from skuot._typing import Array
 from skuot.inverse import gaussian
 from skuot.inverse.curvature import invert
-from skuot.penalties import GroupNorm, Penalty
+from skuot.penalties import Penalty
 
 __all__ = [
     "Certificate",
@@ -79,11 +79,7 @@ def dual_certificate(estimator: Any) -> Certificate:
     """
     check_is_fitted(estimator)
     penalty = getattr(getattr(estimator, "_fit", None), "penalty", None)
-    if not (
-        isinstance(penalty, Penalty)
-        and isinstance(penalty.norm, GroupNorm)
-        and penalty.norm.roots.max() == 1
-    ):
+    if not (isinstance(penalty, Penalty) and penalty.entrywise):
         raise ValueError(
             "The certificate is of an InverseOT with penalty='l1' and alpha > 0."
         )

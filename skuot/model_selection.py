@@ -5,13 +5,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.model_selection import BaseCrossValidator, KFold
+from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold
 from sklearn.utils.validation import _num_samples
 
 from skuot._typing import Array
+from skuot.estimators._flow import check_times
 from skuot.estimators._samples import check_domain
 
-__all__ = ["DomainKFold"]
+__all__ = ["DomainKFold", "SnapshotKFold"]
 
 
 class DomainKFold(BaseCrossValidator):
@@ -102,3 +103,62 @@ class DomainKFold(BaseCrossValidator):
     ) -> int:
         """The number of folds. The arguments are ignored."""
         return self.n_splits
+
+
+class SnapshotKFold(StratifiedKFold):
+    """K-fold splits that hold out the same share of every snapshot.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+        The number of folds. Each time needs at least this many rows.
+    shuffle : bool, default=True
+        Shuffle each snapshot first, so that a fold is a fair sample of it.
+    random_state : int, RandomState or None, default=0
+        Seeds the shuffle.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skuot.model_selection import SnapshotKFold
+    >>> time = np.array([0.5, 0.5, 0.5, 0.5, 2.5, 2.5])
+    >>> for _, test in SnapshotKFold(2).split(np.zeros((6, 1)), time):
+    ...     print(time[test])
+    [0.5 0.5 2.5]
+    [0.5 0.5 2.5]
+    """
+
+    def __init__(
+        self, n_splits: int = 5, *, shuffle: bool = True, random_state: Any = 0
+    ) -> None:
+        seed = random_state if shuffle else None
+        super().__init__(n_splits, shuffle=shuffle, random_state=seed)
+
+    def split(
+        self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None
+    ) -> Iterator[tuple[Array, Array]]:
+        """Yield the training and test rows of each fold.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The stacked snapshots.
+        y : array-like of shape (n_samples,)
+            The time of each row.
+        groups : ignored
+            Present for scikit-learn's interface.
+
+        Yields
+        ------
+        train, test : ndarray
+            Row numbers.
+        """
+        times, codes, counts = np.unique(
+            check_times(y, "y").ravel(), return_inverse=True, return_counts=True
+        )
+        if counts.min() < self.n_splits:
+            raise ValueError(
+                f"Time {times[counts.argmin()]:g} has {counts.min()} rows, fewer than "
+                f"n_splits={self.n_splits}."
+            )
+        return super().split(X, codes)

@@ -140,6 +140,11 @@ class Penalty:
     alpha: float
     weights: Array
 
+    @property
+    def entrywise(self) -> bool:
+        """Whether the norm is ℓ1."""
+        return isinstance(self.norm, GroupNorm) and self.norm.roots.max() == 1
+
     def value(self, coef: Array) -> float:
         """The penalty at ``coef``."""
         return self.alpha * self.norm.value(self.weights * coef[: len(self.weights)])

@@ -3,13 +3,21 @@
 from skuot.datasets.cytometry import fetch_cytometry
 from skuot.datasets.known_maps import make_cone_transport, make_transport
 from skuot.datasets.matches import fetch_marriage, make_gaussian_matches
+from skuot.datasets.snapshots import (
+    fetch_embryoid,
+    fetch_haematopoiesis,
+    make_gradient_flow,
+)
 from skuot.datasets.trade import fetch_trade
 
 __all__ = [
     "fetch_cytometry",
+    "fetch_embryoid",
+    "fetch_haematopoiesis",
     "fetch_marriage",
     "fetch_trade",
     "make_cone_transport",
     "make_gaussian_matches",
+    "make_gradient_flow",
     "make_transport",
 ]

@@ -49,7 +49,7 @@ def make_gradient_flow(
     n_samples: int | ArrayLike = 2000,
     *,
     potential: str | Mapping[tuple[int, ...], float] = "double-well",
-    times: ArrayLike = (0.0, 0.25, 0.5, 0.75, 1.0),
+    times: Any = (0.0, 0.25, 0.5, 0.75, 1.0),
     random_state: Any = None,
 ) -> tuple[Array, Array, Array]:
     """Independent snapshots of a standard Gaussian that descends a polynomial V.

@@ -61,7 +61,7 @@ def minimise(
     if penalty is None and estimate.converged:
         # A residual also vanishes on the way to infinity, which only SISTA notices.
         budget = Progress(progress.max_iter)
-        check = Sista(loss, estimate.state.point).solve(None, tol, budget)
+        check = Sista(loss, start).solve(None, tol, budget)
         return estimate._replace(runaway=check.runaway)
     return estimate
 
@@ -76,7 +76,7 @@ def check_identified(defects: list[str], penalised: bool) -> None:
     warnings.warn(f"{message} Only the penalty decides them.", stacklevel=5)
 
 
-def separation_error(what: str, names: Sequence[Any]) -> ValueError:
+def separation_error(what: str, names: Sequence[Any] | Array) -> ValueError:
     """The error for a likelihood without a maximum."""
     labels = [" × ".join(name) if isinstance(name, tuple) else name for name in names]
     return ValueError(
@@ -86,7 +86,10 @@ def separation_error(what: str, names: Sequence[Any]) -> ValueError:
 
 
 def check_estimate(
-    estimator: Any, estimate: Estimate, progress: Progress, names: Sequence[Any] = ()
+    estimator: Any,
+    estimate: Estimate,
+    progress: Progress,
+    names: Sequence[Any] | Array = (),
 ) -> None:
     """Refuse an estimate that runs away, and warn of one that has not converged."""
     if estimate.runaway is not None:

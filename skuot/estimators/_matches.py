@@ -87,8 +87,8 @@ def read_matches(
     estimator: Any, X: ArrayLike, y: Any, sample_weight: Any, rho: Rho, reset: bool
 ) -> Matches:
     """The rows of a fit or a score. Those of a soft side may be unmatched."""
-    x = read_sources(estimator, X, reset, gaps=rho[1] < np.inf)
-    y = read_targets(estimator, y, reset, gaps=rho[0] < np.inf)
+    x = read_sources(estimator, X, reset, gaps=min(rho) < np.inf)
+    y = read_targets(estimator, y, reset, gaps=min(rho) < np.inf)
     if len(x) != len(y):
         raise ValueError(
             f"X has {len(x)} rows and y has {len(y)}, but row i of y must be the "
@@ -100,8 +100,16 @@ def read_matches(
     matches = Matches(x, y, weights)
     if len(matches.matched) < 1 + reset:
         raise ValueError(
-            f"Too few matched pairs of positive weight: n_samples={len(matches.matched)}."
+            f"Too few pairs of positive weight: n_samples={len(matches.matched)}."
         )
+    for side, present, strength in zip(
+        ("source", "target"), matches.present, rho, strict=True
+    ):
+        if strength == np.inf and present.sum() > len(matches.matched):
+            raise ValueError(
+                f"There are unmatched {side}s, but their rho is inf, which matches "
+                "them all. Give it a finite value, or drop those rows."
+            )
     if reset and min(rho) < np.inf and (matches.present[0] == matches.present[1]).all():
         raise ValueError(
             "A finite rho needs the unmatched as well: from the pairs alone the cost "
@@ -164,7 +172,7 @@ class MatchingProblem:
         return typical * theoretical_alpha(self.norm, self.matches.count)
 
     def grid(self, alphas: Any, eps: float, tol: float, max_iter: int) -> Array:
-        """Falling strengths: those given, or that many from the least that fits zero."""
+        """Those given, falling; or that many from the least that fits zero."""
         if np.ndim(alphas):
             given = check_array(
                 alphas, dtype=float, ensure_2d=False, input_name="alphas"

@@ -35,7 +35,7 @@ class Columns:
         keys, width = [keys] if np.isscalar(keys) else list(keys), len(self.names)
         for key in keys:
             if not (
-                -width <= key < width
+                -width <= int(key) < width
                 if isinstance(key, Integral)
                 else key in self.names
             ):
@@ -74,7 +74,8 @@ class Columns:
 
     def labels(self, positions: Sequence[int]) -> tuple[Array, "Labels"]:
         """A code for each row's combination of these columns, and what each code is."""
-        codes, levels = np.empty(0, int), []
+        codes = np.empty(0, int)
+        levels: list[Array] = []
         for position in positions:
             own, values = pd.factorize(self._column(position))
             if own.min() < 0:
@@ -82,6 +83,8 @@ class Columns:
                     f"The label {self.names[position]!r} is missing (NaN) in some rows."
                 )
             values = np.asarray(values)
+            if values.dtype.kind == "f" and np.isinf(values).any():
+                raise ValueError(f"The label {self.names[position]!r} contains inf.")
             if levels:
                 codes, combined = pd.factorize(codes * len(values) + own)
                 earlier, latest = np.divmod(combined, len(values))

@@ -90,7 +90,8 @@ class GravityOT(RegressorMixin, BaseEstimator):
     --------
     >>> import pandas as pd
     >>> from skuot import GravityOT
-    >>> X = pd.DataFrame({"from": list("aabb"), "to": list("abab"), "far": [0, 1, 1, 0]})
+    >>> X = pd.DataFrame({"from": list("aabb"), "to": list("abab")})
+    >>> X["far"] = [0, 1, 1, 0]
     >>> model = GravityOT(origin="from", destination="to").fit(X, [80, 20, 20, 80])
     >>> model.coef_.round(3)  # log 4
     array([1.386])
@@ -169,8 +170,8 @@ class GravityOT(RegressorMixin, BaseEstimator):
         self._costs = [k for k in range(len(table.names)) if k not in labelled]
         if not 0 < len(self._costs) <= MOST_FEATURES:
             raise ValueError(
-                f"Of the {len(table.names)} feature(s) of X, {len(self._costs)} are not "
-                f"labels. There must be 1 to {MOST_FEATURES:,} such cost features."
+                f"Of the {len(table.names)} feature(s) of X, {len(self._costs)} are "
+                f"not labels. There must be 1 to {MOST_FEATURES:,} such cost features."
             )
         names = self.cost_features_ = np.array(table.names, dtype=object)[self._costs]
         norm = make_norm(self.penalty, names.shape, self.groups)
@@ -342,7 +343,7 @@ def _read_flows(y: ArrayLike, n_rows: int) -> Array:
         raise ValueError(f"X has {n_rows} rows and y has {len(flows)} flows.")
     if flows.min() < 0:
         raise ValueError(
-            f"Negative values in y, first in row {np.argmax(flows < 0)}: flows are masses."
+            f"Negative values in y, as in row {np.argmax(flows < 0)}: flows are masses."
         )
     if not flows.any():
         raise ValueError("Every flow in y is zero.")

@@ -97,7 +97,7 @@ class InverseOT(BaseMatching):
            [0, 0]])
     >>> model = InverseOT(alpha=0).fit(X, y)
     >>> print(f"{model.coef_[0, 0]:.1f} ± {model.stderr_[0, 0]:.2f}")
-    -1.0 ± 0.03
+    -1.0 ± 0.04
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

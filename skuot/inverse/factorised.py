@@ -25,6 +25,10 @@ class Products:
         self._streams: dict[type, Stream] = {}
         self.size = x.shape[1] if diagonal else x.shape[1] * y.shape[1]
 
+    def traits(self) -> tuple[Array, Array]:
+        """x and y, with a row for each trait."""
+        return np.ascontiguousarray((self._x * self._units).T), self._y
+
     def _slopes(self, coef: Array) -> Array:
         """v, for which the scaled x_i·v_j is -θ·φ_ij."""
         theta = coef[: self.size].reshape(len(self._units), -1) * -self._units[:, None]
@@ -37,7 +41,7 @@ class Products:
         size = 2 + self._reach @ np.sqrt(np.einsum("jk,jk->k", v, v) / len(v)) / 2
         size += np.sqrt(len(self._x)) / 50
         dtype: type = np.float32
-        too_coarse = not size * np.finfo(np.float32).eps / 8 < accuracy
+        too_coarse = not size * np.finfo(np.float32).eps / 4 < accuracy
         if too_coarse or len(v) * len(self._x) < _SMALLEST_FLOAT32:
             dtype = np.float64
         if dtype in self._streams:
@@ -51,7 +55,8 @@ class Products:
             moments = np.einsum("kj,kj->k", sums[1:], self._y) * self._units
         else:
             moments = (inner(sums[1:], self._y) * self._units[:, None]).ravel()
-        return Sums(lse + peak, sums[0], moments, size * float(np.finfo(dtype).eps) / 8)
+        noise = size * self._streams[dtype].rounding / 8
+        return Sums(lse + peak, sums[0], moments, noise)
 
     def means(self, coef: Array, bias: Array, values: Array) -> Array:
         """Each row's mean of ``values`` under the softmax of bias_j - θ·φ_ij."""

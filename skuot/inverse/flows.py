@@ -67,7 +67,7 @@ class Equilibrium:
 class Flows:
     """The pairs whose flow the margins leave open, with demeaned features.
 
-    ``features`` has shape (p, rows of the table), and ``order`` sorts it into ``pairs``.
+    ``features`` is (p, rows of the table), and ``order`` sorts it into ``pairs``.
     """
 
     def __init__(
@@ -141,7 +141,7 @@ class Flows:
         return np.r_[h, coef]
 
     def equilibrium(self, clearing: Clearing, costs: Array) -> Equilibrium:
-        """The fit in terms of ``costs``, θ·(features - centre) for each row of the table."""
+        """The fit in terms of ``costs``, θ·(features - centre) of each table row."""
         coef, total = clearing.coef, np.log(self.totals[0].sum())
         origins = clearing.row_bias + self._u[:, :-1] @ coef + total
         destinations = clearing.column_bias + self._v[:, :-1] @ coef
@@ -152,7 +152,7 @@ class Flows:
     def covariance(
         self, clearing: Clearing, free: Array, clusters: Array | None
     ) -> Array:
-        """The sandwich, with the usual small-sample factor; infinite if none is left."""
+        """The sandwich, with its small-sample factor; infinite for an exact fit."""
         fitted = self.table.shares(clearing)
         left = self.pairs.demean(self.table.features[free], fitted, 1e-6)[0]
         bread = invert(inner(left * fitted, left))
@@ -161,7 +161,7 @@ class Flows:
         effects, groups = sum(self.pairs.shape) - blocs, n
         if clusters is not None:
             clusters = clusters[self.order]
-            groups = np.count_nonzero(np.bincount(clusters))
+            groups = int(np.count_nonzero(np.bincount(clusters)))
             scores = np.array([np.bincount(clusters, score) for score in scores])
             for members in self.pairs.rows, self.pairs.columns:
                 # Effects nested in the clusters cost no degrees of freedom.

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
+from math import comb
 
 import numpy as np
-from scipy.special import comb
 
 from skuot._typing import Array
 from skuot.pairwise import top_k
@@ -28,7 +28,7 @@ class Terms:
 
     @classmethod
     def of(cls, degree: int, centres: Array, bandwidth: float = 1.0) -> "Terms":
-        """Every monomial up to ``degree``, from the lowest, and a bump at each centre."""
+        """The monomials up to ``degree``, lowest first, and a bump at each centre."""
         d = centres.shape[1]
         factors = [
             chosen + (d,) * (degree - power)
@@ -63,16 +63,6 @@ class Terms:
     def features(self, x: Array) -> Array:
         """φ, of shape (size, len(x))."""
         return np.vstack([self._factors(x).prod(axis=0), self.bumps(x)])
-
-    def slopes(self, x: Array, axis: int) -> Array:
-        """The derivative of ``features`` along one coordinate."""
-        factors = self._factors(x)
-        monomials = np.zeros(factors.shape[1:])
-        for place, coordinates in enumerate(self.factors.T):
-            own = coordinates == axis
-            monomials[own] += np.delete(factors[:, own], place, axis=0).prod(axis=0)
-        towards = (self.centres[:, axis, None] - x[:, axis]) / self.bandwidth**2
-        return np.vstack([monomials, self.bumps(x) * towards])
 
     def evaluate(self, coef: Array, x: Array) -> tuple[Array, Array]:
         """θ·φ and its gradient."""
@@ -112,35 +102,46 @@ class Landscape:
         )
         return self.scale**2 * values, self.scale * gradients
 
-    def expanded(self) -> Array:
-        """The coefficients of the monomials of x itself, and the heights of the bumps."""
+    def monomials(self) -> Array:
+        """The coefficients of the monomials of x itself."""
         powers = self.terms.powers
-        plain, bumpy = np.split(self.scale**2 * self.coef, [len(powers)])
-        binomials = np.ones((len(powers), len(powers)))
-        for power, shift in zip(powers.T, -self.centre, strict=True):
-            lost = np.maximum(power[:, None] - power, 0)
-            table = comb(*np.indices((power.max() + 1,) * 2))
-            binomials *= table[power[:, None], power] * shift**lost
-        return np.r_[plain / self.scale ** powers.sum(axis=1) @ binomials, bumpy]
+        coef = self.coef[: len(powers)] * self.scale ** (2.0 - powers.sum(axis=1))
+        places = {tuple(row): k for k, row in enumerate(powers.tolist())}
+        for axis, shift in enumerate(-self.centre):
+            before, coef = coef, coef.copy()
+            for k in np.flatnonzero(powers[:, axis]):
+                lower, top = powers[k].tolist(), int(powers[k, axis])
+                for power in range(top):
+                    lower[axis] = power
+                    if any(lower):
+                        binomial = comb(top, power) * shift ** (top - power)
+                        coef[places[tuple(lower)]] += binomial * before[k]
+        return coef
 
     def step(self, x: Array, tau: float) -> tuple[Array, int]:
-        """argmin V(z) + |z - x|² / 2τ, and for how many rows none was found.
+        """argmin V(z) + |z - x|² / 2τ, and for how many rows none was found."""
+        x = (x - self.centre) / self.scale
+        found, lost = proximal_step(self.terms, tau * self.coef, x, self.landmarks)
+        return self.centre + self.scale * found, lost
 
-        V need not be convex, so descents start both from x and from the best
-        landmark. A row without a minimum gets that landmark.
-        """
-        x, marks = (x - self.centre) / self.scale, self.landmarks
-        bias = (
-            -half_squared_norm(marks) - tau * self.terms.evaluate(self.coef, marks)[0]
-        )
-        best = marks[top_k(x, marks, bias, 1)[0][:, 0]]
-        (far, far_value), (near, near_value) = (
-            proximal_descent(self.terms, tau * self.coef, x, z) for z in (best, x)
-        )
-        found = np.where((near_value < far_value)[:, None], near, far)
-        lost = np.minimum(near_value, far_value) == np.inf
-        found[lost] = best[lost]
-        return self.centre + self.scale * found, int(lost.sum())
+
+def proximal_step(
+    terms: Terms, coef: Array, x: Array, landmarks: Array
+) -> tuple[Array, int]:
+    """argmin θ·φ(z) + q(z - x), and for how many rows none was found.
+
+    It need not be convex, so descents start both from x and from that landmark. A row
+    for which neither ends gets the landmark.
+    """
+    bias = -half_squared_norm(landmarks) - terms.evaluate(coef, landmarks)[0]
+    best = landmarks[top_k(x, landmarks, bias, 1)[0][:, 0]]
+    (far, far_value), (near, near_value) = (
+        proximal_descent(terms, coef, x, z) for z in (best, x)
+    )
+    found = np.where((near_value < far_value)[:, None], near, far)
+    lost = np.minimum(near_value, far_value) == np.inf
+    found[lost] = best[lost]
+    return found, int(lost.sum())
 
 
 def proximal_descent(
@@ -158,9 +159,11 @@ def proximal_descent(
     found, minima = start.copy(), np.full(len(x), np.inf)
     rows, z, size = np.arange(len(x)), start.copy(), 1 + np.abs(x).max(axis=1)
     (value, gradient), length = objective(z, x), np.ones(len(x))
+    # Wide bumps have large heights that nearly cancel.
+    noise = 1e-14 * np.abs(coef).sum()
     for _ in range(_MOST_STEPS):
         slope = np.sqrt(2 * half_squared_norm(gradient))
-        done = slope * np.minimum(length, 1) <= _TOLERANCE * size
+        done = slope * np.minimum(length, 1) <= _TOLERANCE * size + noise
         found[rows[done]], minima[rows[done]] = z[done], value[done]
         going = ~done & (np.abs(z).max(axis=1) < _ESCAPE * size)
         rows, x, z, size, value, gradient, length, slope = (
@@ -173,7 +176,7 @@ def proximal_descent(
         trial = z - length[:, None] * gradient
         new_value, new_gradient = objective(trial, x)
         flattening = np.einsum("ij,ij->i", gradient - new_gradient, gradient) / slope**2
-        rounding = length * slope**2 < 1e-9 * (1 + np.abs(value))
+        rounding = length * slope**2 < 1e-9 * (1 + np.abs(value)) + 10 * noise
         better = np.where(rounding, flattening < 2, new_value < value)
         z[better], value[better] = trial[better], new_value[better]
         gradient[better] = new_gradient[better]

@@ -24,7 +24,7 @@ from skuot.solvers.problem import Side
 
 
 class Sums(NamedTuple):
-    """Of the plan whose row i has mass exp(log_weights_i + tilt * lse_i), scaled to 1."""
+    """Of the plan of mass one with row masses ∝ exp(log_weights + tilt * lse)."""
 
     lse: Array
     columns: Array

@@ -23,8 +23,8 @@ def moments(sample: Sample) -> tuple[Array, Array]:
     reach = np.abs(offsets).max(axis=0)
     if ((reach > _WIDEST) | ((reach > 0) & (reach < 1 / _WIDEST))).any():
         raise ValueError(
-            f"A column's range must lie between {1 / _WIDEST:g} and {_WIDEST:g}, or its "
-            "products overflow. Rescale it."
+            f"A column's range must lie between {1 / _WIDEST:g} and {_WIDEST:g}, or "
+            "its products overflow. Rescale it."
         )
     mean = np.einsum("i,ij->j", shares, offsets)
     return sample.points[0] + mean, np.einsum("i,ij->j", shares, (offsets - mean) ** 2)
@@ -51,7 +51,7 @@ class Gram:
         """That of some of the features."""
         return Gram(self.given[np.ix_(kept, kept)])
 
-    def defects(self, names: Sequence[str], absorbed: str) -> list[str]:
+    def defects(self, names: Sequence[str] | Array, absorbed: str) -> list[str]:
         """A phrase for each way in which the named features are not independent."""
         labels = np.asarray(names, dtype=object)
         found = (absorbed, self.absorbed), ("collinear", self.collinear)

@@ -9,11 +9,13 @@ equal snapshots give V = 0, and the step neither shrinks nor spreads the populat
 import numpy as np
 
 from skuot._typing import Array
-from skuot.inverse.loss import Margin, Market, Sums
-from skuot.pairwise import Sweeper
+from skuot.inverse.loss import Sums
+from skuot.inverse.products import mix
+from skuot.pairwise import Sweeper, softmax_rows
 from skuot.solvers.problem import half_squared_norm
 
-_MOST_AVERAGINGS = 200
+_AVERAGINGS = 20
+_BLOCK = 128
 
 
 class FixedKernel:
@@ -31,37 +33,27 @@ class FixedKernel:
         return Sums(lse, np.exp(log_columns), np.empty(0), self._sweeper.noise)
 
 
-def self_potential(
-    y: Array, weights: Array, epsilon: float, tol: float, device: str
-) -> Array:
-    """(p - q) / ε. The averaged iteration at least halves its error each time."""
-    kernel, log_shares = (
-        FixedKernel(y, y, epsilon, device),
-        np.log(weights / weights.sum()),
-    )
-    h, error = -half_squared_norm(y) / epsilon, 1.0
-    for _ in range(_MOST_AVERAGINGS):
-        sums = kernel.sweep(h[:0], h + log_shares, log_shares, 0.0, error / 100)
-        change = -(sums.lse + h) / 2
-        h, error = h + change, float(np.abs(change).max())
-        if error <= tol:
-            break
+def self_potential(y: Array, weights: Array, epsilon: float, device: str) -> Array:
+    """(p - q) / ε, by the averaged iteration for a plan in which no point keeps itself.
+
+    In the tails a point's own weight would swamp its neighbours', as it cannot between
+    two independent samples, and the difference would pass for a pull outwards.
+    """
+    log_shares, u = np.log(weights / weights.sum()), y / epsilon
+    with np.errstate(divide="ignore"):
+        twins = np.log(np.maximum(1 - 1 / weights, 0))
+    h, lse = -half_squared_norm(y) / epsilon, np.empty(len(y))
+    for _ in range(_AVERAGINGS):
+        bias = h + log_shares
+        for start in range(0, len(y), _BLOCK):
+            own, outside = slice(start, start + _BLOCK), bias.copy()
+            scores = mix(u[own], y[own].T) + bias[own]
+            scores[np.diag_indices_from(scores)] += twins[own]
+            if len(y) > _BLOCK:
+                outside[own] = -np.inf
+                rest = softmax_rows(u[own], y, outside, device=device)[0]
+                scores = np.column_stack([scores, rest])
+            peaks = scores.max(axis=1, keepdims=True)
+            lse[own] = peaks[:, 0] + np.log(np.exp(scores - peaks).sum(axis=1))
+        h = (h - lse) / 2
     return h
-
-
-def step_market(
-    before: tuple[Array, Array],
-    after: tuple[Array, Array],
-    effects: Array,
-    offsets: Array,
-    epsilon: float,
-    rho: float,
-    device: str,
-) -> Market:
-    """Between two weighted point sets, with the later's features and own cost over ε."""
-    (x, a), (y, b) = before, after
-    effects = effects - (effects @ b)[:, None]
-    columns = Margin(b, rho / epsilon, effects, offsets)
-    return Market(
-        FixedKernel(x, y, epsilon, device), Margin(a), columns, np.zeros(len(effects))
-    )

@@ -37,7 +37,7 @@ class Summary:
     def of(
         cls,
         title: str,
-        names: Sequence[Any],
+        names: Sequence[Any] | Array,
         coef: Array,
         stderr: Array | None,
         notes: str,

@@ -8,12 +8,20 @@ from skuot.solvers.optimality import Estimate
 from skuot.solvers.progress import Progress
 from skuot.solvers.sista import Sista
 
+# The model is rebuilt once its age has cost as many iterations as rebuilding would.
+_FRESH_ITERATIONS = 4
+_REFRESH_PRICE = 12
+
 
 def solve_path(
     loss: Loss, penalties: Sequence[Penalty | None], tol: float, max_iter: int
 ) -> Iterator[tuple[Estimate, Progress]]:
     """Solve for each penalty in turn."""
-    search = Sista(loss)
+    search, excess = Sista(loss), 0
     for penalty in penalties:
         progress = Progress(max_iter)
         yield search.solve(penalty, tol, progress), progress
+        excess += len(progress.history) - _FRESH_ITERATIONS
+        if excess > _REFRESH_PRICE:
+            search.refresh()
+            excess = 0

@@ -8,7 +8,8 @@ the two interact.
 import numpy as np
 
 from skuot._typing import Array
-from skuot.inverse.loss import Loss
+from skuot.inverse.deflation import Deflation, deflate
+from skuot.inverse.loss import Loss, State
 from skuot.pairwise.tiles import dot
 from skuot.penalties import Penalty, Regulariser
 from skuot.solvers.optimality import Estimate, Optimality
@@ -17,12 +18,12 @@ from skuot.solvers.secants import Secants
 
 _MOST_BACKTRACKS = 25
 # Sweeps are asked for this share of the residual, and may then run in float32.
-_SWEEP_ACCURACY = 1e-2
+_SWEEP_ACCURACY = 2e-3
 _INNER_ACCURACY = 1e-2
 # A small residual means little where the loss is flat: the next step must be short too.
 _STEP_TOLERANCE = 3.0
-# Long steps at a residual this small mean that the loss has no minimum.
-_FLAT, _LONG_STEP, _FLAT_STEPS = 1e-10, 1e-4, 3
+# A loss with no minimum still drifts this far once the residual is this small.
+_SETTLED, _LONG_DRIFT = 1e-6, 1e-2
 
 
 class Sista:
@@ -32,11 +33,19 @@ class Sista:
         self._loss = loss
         point = loss.origin() if start is None else start
         self.state = loss(point, _SWEEP_ACCURACY)
-        self._secants = Secants(loss.metric, len(point))
+        self._plain = Deflation.none(loss.metric, len(self.state.stiffness))
+        self._secants, self._deflated = Secants(self._plain), False
+
+    def refresh(self) -> None:
+        """Start the model again from the true curvature, where that is affordable."""
+        with np.errstate(all="ignore"):
+            deflation = deflate(self._loss, self.state)
+        if deflation is not None:
+            self._secants, self._deflated = Secants(deflation), True
 
     def solve(self, penalty: Regulariser, tol: float, progress: Progress) -> Estimate:
         """Iterate until the residual, and the next step, are within ``tol``."""
-        optimality, flat_steps = Optimality(self._loss, penalty), 0
+        optimality, anchor, threshold = Optimality(self._loss, penalty), None, 0.0
         while True:
             state, split = self.state, len(self.state.stiffness)
             residual = optimality.residual(state)
@@ -45,21 +54,39 @@ class Sista:
             progress.record(residual)
             inner = max(_INNER_ACCURACY * min(residual, 1.0), 1e-15)
             point = self._secants.proposal(state, optimality, inner)
-            move = (point[split:] - state.coef) * optimality.scale
-            size = np.abs(state.coef * optimality.scale).max(initial=1.0)
-            length = np.abs(move).max(initial=0.0) / size
-            if residual <= tol and length <= _STEP_TOLERANCE * tol:
+            if anchor is None and residual < _SETTLED:
+                anchor, threshold = state, residual / 100
+            length = _relative(point[split:] - state.coef, state.coef, optimality.scale)
+            converged = residual <= tol and length <= _STEP_TOLERANCE * tol
+            due = converged or residual < threshold
+            if (
+                due
+                and anchor
+                and not isinstance(penalty, Penalty)
+                and self._runs_away(anchor)
+            ):
+                drift = (state.coef - anchor.coef) * optimality.scale
+                return Estimate(state.coef, state, residual, False, drift)
+            if converged:
                 return Estimate(point[split:], state, residual, True)
-            flat_steps += residual < _FLAT and length > _LONG_STEP
-            if flat_steps >= _FLAT_STEPS and not isinstance(penalty, Penalty):
-                return Estimate(state.coef, state, residual, False, move)
             if progress.left <= 0:
                 return Estimate(point[split:], state, residual, False)
             if self._search(point, optimality, residual) or self._sharpen():
                 continue
-            if not self._secants.count:
+            if not (self._secants.count or self._deflated):
                 return optimality.estimate(state, tol)
-            self._secants.forget()
+            self._secants, self._deflated = Secants(self._plain), False
+
+    def _runs_away(self, anchor: State) -> bool:
+        """Whether the loss, having fallen since ``anchor``, fails to rise as far on."""
+        state, scale = self.state, self._loss.metric.scale
+        if _relative(state.coef - anchor.coef, state.coef, scale) < _LONG_DRIFT:
+            return False
+        points = anchor.point, state.point, 2 * state.point - anchor.point
+        behind, here, ahead = (self._loss(point).value for point in points)
+        return (
+            ahead - here < 0.05 * (behind - here) and behind - here > 100 * state.noise
+        )
 
     def _sharpen(self) -> bool:
         """Evaluate the state as well as can be. False if it was already."""
@@ -68,7 +95,7 @@ class Sista:
         return self.state.noise < before.noise / 2
 
     def _search(self, point: Array, optimality: Optimality, residual: float) -> bool:
-        """Move towards ``point`` as far as the objective falls. False if it does not."""
+        """Move towards ``point`` while the objective falls. False if it does not."""
         state, length = self.state, 1.0
         direction, cost = point - state.point, optimality.cost(state.coef)
         slope = dot(state.gradient, direction)
@@ -90,6 +117,12 @@ class Sista:
             length *= min(max(crossing, 0.1), 0.5)
             point = state.point + length * direction
         return False
+
+
+def _relative(move: Array, coef: Array, scale: Array) -> float:
+    return float(
+        np.abs(move * scale).max(initial=0) / np.abs(coef * scale).max(initial=1)
+    )
 
 
 def solve_forward(

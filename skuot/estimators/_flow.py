@@ -1,0 +1,107 @@
+"""Reading stacked snapshots and their times."""
+
+from math import comb
+from typing import Any
+
+import numpy as np
+import ot
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
+from sklearn.utils import column_or_1d
+from sklearn.utils.validation import validate_data
+
+from skuot._typing import Array
+from skuot.estimators._validation import check_weights
+from skuot.frame import Sample
+from skuot.inverse.evolution import effective_size
+from skuot.inverse.metric import moments
+
+MOST_TERMS = 10_000
+MOST_FEATURE_VALUES = 10**9
+MOST_SCORED_POINTS = 4000
+
+
+def check_times(times: Any, name: str) -> Array:
+    """Finite numbers, as floats."""
+    given = np.asarray(times)
+    text = given.dtype == object and any(isinstance(t, str) for t in given.flat)
+    problem = f"{name} must be numeric times, such as days since the start"
+    if text or given.dtype.kind not in "iufbO" or times is None:
+        raise ValueError(f"{problem}; got values such as {given.ravel()[:2].tolist()}.")
+    try:
+        values = given.astype(np.float64)
+    except TypeError as error:
+        raise ValueError(f"{problem}: {error}.") from error
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} contains NaN or infinity: every row needs its time.")
+    return values
+
+
+def read_snapshots(
+    estimator: Any, X: ArrayLike, y: Any, sample_weight: Any, reset: bool
+) -> tuple[Array, list[Sample]]:
+    """The times in order, and the points of each."""
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is "
+            "None. It is the time of each row of X."
+        )
+    x = validate_data(estimator, X, reset=reset, dtype=np.float64, order="C")
+    stamps, weights = column_or_1d(check_times(y, "y"), warn=True), np.ones(len(x))
+    if len(stamps) != len(x):
+        raise ValueError(f"X has {len(x)} rows and y has {len(stamps)} times.")
+    if sample_weight is not None:
+        weights = check_weights(sample_weight, len(x), "sample_weight")
+    order = np.flatnonzero(weights)
+    order = order[np.argsort(stamps[order], kind="stable")]
+    times, starts = np.unique(stamps[order], return_index=True)
+    if len(times) < 2:
+        raise ValueError(
+            f"y holds a single snapshot, of n_samples={len(order)} at time "
+            f"{times[0]:g}, and a flow needs two. In a search, use "
+            "skuot.model_selection.SnapshotKFold."
+        )
+    samples = [
+        Sample.of(x[rows], weights[rows]) for rows in np.split(order, starts[1:])
+    ]
+    for time, sample in zip(times[1:], samples[1:], strict=True):
+        if reset and len(sample.points) < 2:
+            raise ValueError(
+                f"The snapshot at time {time:g} has only one distinct point. The rows "
+                "of a snapshot must share their time exactly."
+            )
+    return times, samples
+
+
+def check_size(samples: list[Sample], degree: int, n_centres: int) -> None:
+    """Refuse a basis that would not fit in memory."""
+    d, n = samples[0].points.shape[1], sum(len(sample.points) for sample in samples)
+    size = comb(d + degree, degree) - 1 + min(n_centres, n)
+    if size > MOST_TERMS or size * n > MOST_FEATURE_VALUES:
+        raise ValueError(
+            f"{size:,} terms at {n:,} points are past the limits of {MOST_TERMS:,} "
+            f"terms and {MOST_FEATURE_VALUES:,} values. Reduce the dimension, degree "
+            "or n_centres."
+        )
+
+
+def default_epsilon(samples: list[Sample]) -> float:
+    """About the squared distance over which a snapshot's density can be resolved."""
+    d = samples[0].points.shape[1]
+    variance = np.mean([moments(sample)[1] for sample in samples[1:]])
+    n = np.mean([effective_size(sample.weights) for sample in samples])
+    return float(variance * np.clip(d / 4 * n ** (-2 / (d + 4)), 0.02, 0.5))
+
+
+def scored_part(sample: Sample) -> tuple[Array, Array]:
+    """The points and shares of a sample, or of a fixed random part of a large one."""
+    rows = np.random.default_rng(0).permutation(len(sample.points))[:MOST_SCORED_POINTS]
+    return sample.points[rows], sample.weights[rows] / sample.weights[rows].sum()
+
+
+def wasserstein(x: Array, a: Array, y: Array, b: Array) -> float:
+    """The exact W1 distance."""
+    distances = cdist(x, y)
+    unit = distances.max() or 1.0
+    distances /= unit
+    return float(unit * ot.emd2(a, b, distances, numItermax=10**9))

@@ -1,0 +1,113 @@
+"""Time InverseOT. Name the parts to run: sista, path, large, methods."""
+
+import sys
+import time
+from functools import partial
+
+import numpy as np
+from timing import best_time, peak_memory
+
+from skuot import InverseJKO, InverseOT, InverseOTCV, inverse_ot_path
+from skuot.datasets import fetch_marriage, make_gaussian_matches, make_gradient_flow
+
+TOL = 1e-7
+
+
+def marriage():
+    data = fetch_marriage()
+    sides = data.husbands.to_numpy(), data.wives.to_numpy()
+    return [(side - side.mean(axis=0)) / side.std(axis=0) for side in sides]
+
+
+def shrink(theta, threshold):
+    return np.sign(theta) * np.maximum(np.abs(theta) - threshold, 0)
+
+
+def plain_sista(X, y, alpha, step, most=120):
+    """Section 4 of the notes, to InverseOT's residual; infinite count if it fails."""
+    n, observed = len(X), X.T @ y / len(X)
+    theta, v = np.zeros_like(observed), np.ones(n)
+    for count in range(1, most):
+        kernel = np.exp(X @ -theta @ y.T)
+        u = 1 / (n * (kernel @ v))
+        sums = u @ kernel
+        imbalance, v = np.abs(v * sums - 1 / n).sum(), 1 / (n * sums)
+        gradient = observed - (u[:, None] * X).T @ kernel @ (v[:, None] * y)
+        if max(imbalance, np.abs(theta - shrink(theta - gradient, alpha)).max()) <= TOL:
+            return theta, count
+        theta = shrink(theta - step * gradient, step * alpha)
+    return theta, np.inf
+
+
+def sista():
+    X, y = marriage()
+    for alpha in 0, 0.05:
+        steps, most = np.arange(0.4, 1.65, 0.1), 120
+        for step in steps:
+            count = plain_sista(X, y, alpha, step, most)[1]
+            if count < most:
+                most, best = count, step
+        slow, (theta, count) = best_time(partial(plain_sista, X, y, alpha, best), 5)
+        time.sleep(0.3)  # BLAS's threads spin for a while.
+        fast, model = best_time(partial(InverseOT(alpha).fit, X, y), 10)
+        print(
+            f"alpha={alpha}: NumPy {slow * 1e3:.0f} ms ({count} steps of {best:.1f}), "
+            f"InverseOT {fast * 1e3:.1f} ms ({model.n_iter_}), {slow / fast:.1f}x, "
+            f"difference {np.abs(theta - model.coef_).max():.0e}"
+        )
+
+
+def path():
+    problems = {
+        "marriage": marriage(),
+        "5,000 pairs, 5 traits": make_gaussian_matches(5000, 5, random_state=0)[:2],
+        "5,000 pairs, 20 traits": make_gaussian_matches(5000, 20, random_state=0)[:2],
+    }
+    for name, (X, y) in problems.items():
+        whole, (alphas, _) = best_time(partial(inverse_ot_path, X, y), 5)
+        singles = [
+            best_time(partial(InverseOT(a).fit, X, y), 2, 0.05)[0] for a in alphas
+        ]
+        print(
+            f"{name}: path {whole:.3f} s, {whole / np.mean(singles):.1f} times the "
+            f"mean single fit and {whole / singles[-1]:.1f} times the last"
+        )
+
+
+def large():
+    X, y, _ = make_gaussian_matches(20_000, 30, random_state=0)
+    seconds, model = best_time(lambda: InverseOT().fit(X, y), 1)
+    print(f"{seconds:.1f} s, {model.n_iter_} iterations, peak {peak_memory():.0f} MB")
+
+
+def methods():
+    for n in 500, 5000:
+        X, y, _ = make_gaussian_matches(n, 6, random_state=1)
+        cells, times, _ = make_gradient_flow(n, times=[0, 0.25, 0.5], random_state=1)
+        model, flow = (
+            InverseOT(0).fit(X, y),
+            InverseJKO(1e-6, bandwidth=3).fit(cells, times),
+        )
+        calls = {
+            "fit": (InverseOT(0).fit, X, y),
+            "fit squared": (InverseOT(0, basis="squared-difference").fit, X, y),
+            "fit absolute": (InverseOT(0, basis="absolute-difference").fit, X, y),
+            "CV": (InverseOTCV().fit, X, y),
+            "stderr_": (getattr, model, "stderr_"),
+            "transform": (model.transform, X),
+            "cost": (model.cost, X, y),
+            "coupling": (model.coupling, X, y),
+            "score": (model.score, X, y),
+            "JKO fit": (InverseJKO().fit, cells, times),
+            "JKO transform": (flow.transform, cells),
+            "JKO score": (flow.score, cells, times),
+        }
+        for name, (function, *arguments) in calls.items():
+            seconds = best_time(partial(function, *arguments), 1)[0]
+            print(f"n={n} {name}: {seconds:.3f} s", flush=True)
+
+
+if __name__ == "__main__":
+    InverseOT().fit(*make_gaussian_matches(400)[:2])
+    for name in sys.argv[1:] or ["large", "sista", "path", "methods"]:
+        globals()[name]()

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from skuot.bases import BASES, make_basis
+from skuot.frame import Sample
+from skuot.inverse.curvature import Profile
+from skuot.inverse.evolution import Evolution, Series
+from skuot.inverse.landscapes import Terms
+from skuot.inverse.matches import Matches
+from skuot.solvers.progress import Progress
+from skuot.solvers.sista import solve_forward
+
+RHO = st.sampled_from([0.2, 3.0, np.inf])
+
+
+def matching_loss(rng, basis, rho):
+    matches = Matches(*rng.normal(1, 1, (2, 12, 2)), rng.uniform(0.5, 2, 12))
+    return matches.loss(make_basis(basis, matches.source, matches.target, rho), "cpu")
+
+
+def assert_gradient(loss, rng):
+    point, direction = rng.normal(size=(2, len(loss.origin()))) / 3
+    ahead, behind = (loss(point + h * direction).value for h in (1e-6, -1e-6))
+    assert_allclose(
+        loss(point).gradient @ direction, (ahead - behind) / 2e-6, atol=1e-7
+    )
+
+
+@given(st.integers(0, 999), st.sampled_from(BASES), st.tuples(RHO, RHO))
+def test_the_gradient_matches_finite_differences(seed, basis, rho):
+    rng = np.random.default_rng(seed)
+    assert_gradient(matching_loss(rng, basis, rho), rng)
+
+
+@given(st.integers(0, 999))
+def test_the_gradient_of_a_flow_matches_finite_differences(seed):
+    rng = np.random.default_rng(seed)
+    samples = [
+        Sample.of(rng.normal(size=(n, 2)), rng.uniform(1, 2, n)) for n in (9, 7, 8)
+    ]
+    series = Series(samples, np.array([0, 1, 3]), 0.4, 0.7, "cpu")
+    terms = Terms.of(2, rng.normal(size=(3, 2)))
+    assert_gradient(Evolution(series, terms, np.eye(8)).loss(rng.random(8)), rng)
+
+
+@pytest.mark.parametrize("basis", BASES)
+@pytest.mark.parametrize("rho", [(np.inf, np.inf), (0.5, 2.0), (np.inf, 1.0)])
+def test_the_hessian_matches_finite_differences(basis, rho, rng):
+    loss = matching_loss(rng, basis, rho)
+    coef, direction = rng.normal(size=(2, len(loss.metric.scale))) / 2
+    behind, here, ahead = (
+        solve_forward(loss, coef + h * direction, 1e-12, Progress(500)).state.clearings[
+            0
+        ]
+        for h in (-1e-4, 0, 1e-4)
+    )
+    change = Profile.of(loss.markets[0], here).hessian @ direction
+    assert_allclose(change, (ahead.gradient - behind.gradient) / 2e-4, atol=1e-6)
