@@ -88,7 +88,9 @@ def check_size(samples: list[Sample], degree: int, n_centres: int) -> None:
 def default_epsilon(samples: list[Sample]) -> float:
     """About the squared distance over which a snapshot's density can be resolved."""
     d = samples[0].points.shape[1]
-    variance = np.mean([moments(sample)[1] for sample in samples[1:]])
+    variances = np.array([moments(sample)[1].mean() for sample in samples])
+    variances[0] = variances[0] or variances[1]
+    variance = np.sqrt(variances[:-1] * variances[1:]).mean()
     n = np.mean([effective_size(sample.weights) for sample in samples])
     return float(variance * np.clip(d / 4 * n ** (-2 / (d + 4)), 0.02, 0.5))
 

@@ -75,6 +75,9 @@ class BaseMatching(TransformerMixin, BaseEstimator):
         basis, loss, penalty = problem.basis, problem.loss, problem.penalty(alpha)
         with track(self, self.max_iter) as progress:
             estimate = minimise(loss, penalty, solver, start, self.tol, progress)
+        cleared = loss.markets[0], estimate.state.clearings[0]
+        if penalty is None and problem.matches.reproduced(*cleared):
+            estimate = estimate._replace(runaway=estimate.coef * loss.metric.scale)
         check_estimate(self, estimate, progress, basis.names(*trait_names(self)))
         fit = FittedCost.of(
             basis, problem.matches, loss, penalty, self.robust, estimate

@@ -58,7 +58,7 @@ def two_way_effects(
 
 def invert(hessian: Array) -> Array:
     """The inverse, whatever the units of the features."""
-    scale = np.sqrt(np.outer(np.diag(hessian), np.diag(hessian)))
+    scale = np.sqrt(np.abs(np.outer(np.diag(hessian), np.diag(hessian))))
     return np.linalg.inv(hessian / scale) / scale
 
 

@@ -8,7 +8,7 @@ from skuot._typing import Array
 from skuot.frame import Sample
 from skuot.inverse.landscapes import Terms
 from skuot.inverse.loss import Loss, Margin, Market, State
-from skuot.inverse.metric import Gram, Metric
+from skuot.inverse.metric import Gram, Metric, moments
 from skuot.inverse.snapshots import FixedKernel, self_potential
 from skuot.pairwise import softmax_rows
 
@@ -47,8 +47,10 @@ class Series:
             blurs.append(self_potential(y, samples[k + 1].weights, epsilon, device))
             # The first term is what centring the snapshots apart takes out of the cost.
             self.offsets.append(y @ (means[k + 1] - means[k]) / epsilon - blurs[-1])
-        self.still = np.concatenate(blurs)
-        """The potentials at which each step only moves the mean."""
+        spreads = np.sqrt([moments(sample)[1].sum() for sample in samples])
+        ratios = spreads[:-1] / spreads[1:]
+        self.start = np.concatenate([h * r for h, r in zip(blurs, ratios, strict=True)])
+        """The potentials at which each step only shifts and scales."""
 
 
 def covariance(features: Array, shares: Array) -> Array:

@@ -76,6 +76,21 @@ class Matches:
         potentials = (self.pairs()[2] * (rows[i] + columns[j])).sum()
         return float(potentials - (clearing.coef * market.observed).sum())
 
+    def reproduced(self, market: Market, clearing: Clearing) -> bool:
+        """Whether the plan is the matches themselves, empty cells and all.
+
+        No finite cost can leave a cell empty, so the likelihood has no maximum.
+        """
+        a, b = market.rows.shares, market.columns.shares
+        i, j = (side.merge.index[self.matched] for side in (self.source, self.target))
+        cells, places = np.unique(i * len(b) + j, return_inverse=True)
+        if len(cells) == len(a) * len(b):
+            return False
+        shares = np.bincount(places, self.weights[self.matched]) / self.count
+        most = (shares * np.log(shares / a[cells // len(b)] / b[cells % len(b)])).sum()
+        missed = most - self.log_likelihood_ratio(market, clearing)
+        return bool(missed < 0.01 / max(self.count, 1e4))
+
     def covariance(
         self,
         basis: Basis,
@@ -87,6 +102,10 @@ class Matches:
         """Of the ``free`` coefficients: the inverse Hessian, or else the sandwich."""
         profile = Profile.of(market, clearing)
         bread = invert(profile.hessian[np.ix_(free, free)])
+        if not (np.diag(bread) > 0).all():
+            raise ValueError(
+                "The matches are too nearly separable for standard errors."
+            )
         if not robust:
             return bread / self.count
         meat, step = np.zeros_like(bread), _CHUNK_ENTRIES // len(free) + 1

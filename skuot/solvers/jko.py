@@ -101,7 +101,7 @@ def fit_landscape(
     landmarks, best = points[:: -(-len(points) // _LANDMARKS)].copy(), None
     for width in widths:
         terms = Terms.of(settings.degree, centres, width)
-        start = series.still if best is None else best.estimate.state.potentials
+        start = series.start if best is None else best.estimate.state.potentials
         path = _sparse_path if settings.sparse else _ridge_path
         best = _choose(path(series, terms, settings.alpha, start, progress), best)
         if best.evolution.terms.bandwidth > 3 * width:
@@ -172,7 +172,7 @@ def _walk(
     least = enough = np.inf
     # The last directions that bumps can add are the worst determined.
     plain, size = len(evolution.terms.factors), len(evolution.transform)
-    most = plain + 0.7 * (size - plain) - 0.05
+    most = plain + 0.7 * (size - plain) + 1
     for alpha, ridge, penalty in penalties:
         loss = evolution.loss(ridge)
         point = path[-1].estimate.state.point if path else evolution.start(loss, start)

@@ -85,19 +85,23 @@ class Secants:
         _project(vector, changes, steps, weights)
         return vector
 
-    def proposal(self, state: State, optimality: Optimality, accuracy: float) -> Array:
-        """The point that minimises the model plus the penalty."""
+    def proposal(
+        self, state: State, optimality: Optimality, accuracy: float
+    ) -> tuple[Array, bool]:
+        """The minimiser of the model plus the penalty, and whether it was reached."""
         newton = self._inverse_times(state.gradient, state)
         if optimality.penalty is None:
-            return state.point - newton
+            return state.point - newton, True
         split, hessian = self._split, self._profile(state)
         slope = hessian.times(newton[split:])
-        coef, final = minimise_model(state.coef, slope, hessian, optimality, accuracy)
+        coef, final, done = minimise_model(
+            state.coef, slope, hessian, optimality, accuracy
+        )
         pull = np.zeros(len(newton))
         pull[split:] = final
         point = state.point - newton + self._inverse_times(pull, state)
         point[split:] = coef
-        return point
+        return point, done
 
     def _profile(self, state: State) -> Hessian:
         """The model's Hessian in the coefficients, with the potentials following."""

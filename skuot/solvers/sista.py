@@ -17,6 +17,7 @@ from skuot.solvers.progress import Progress
 from skuot.solvers.secants import Secants
 
 _MOST_BACKTRACKS = 25
+_MOST_FAILURES = 30
 # Sweeps are asked for this share of the residual, and may then run in float32.
 _SWEEP_ACCURACY = 2e-3
 _INNER_ACCURACY = 1e-2
@@ -46,6 +47,7 @@ class Sista:
     def solve(self, penalty: Regulariser, tol: float, progress: Progress) -> Estimate:
         """Iterate until the residual, and the next step, are within ``tol``."""
         optimality, anchor, threshold = Optimality(self._loss, penalty), None, 0.0
+        failures = 0
         while True:
             state, split = self.state, len(self.state.stiffness)
             residual = optimality.residual(state)
@@ -53,7 +55,8 @@ class Sista:
                 continue
             progress.record(residual)
             inner = max(_INNER_ACCURACY * min(residual, 1.0), 1e-15)
-            point = self._secants.proposal(state, optimality, inner)
+            point, reached = self._secants.proposal(state, optimality, inner)
+            failures += not reached
             if anchor is None and residual < _SETTLED:
                 anchor, threshold = state, residual / 100
             length = _relative(point[split:] - state.coef, state.coef, optimality.scale)
@@ -69,7 +72,7 @@ class Sista:
                 return Estimate(state.coef, state, residual, False, drift)
             if converged:
                 return Estimate(point[split:], state, residual, True)
-            if progress.left <= 0:
+            if progress.left <= 0 or failures > _MOST_FAILURES:
                 return Estimate(point[split:], state, residual, False)
             if self._search(point, optimality, residual) or self._sharpen():
                 continue

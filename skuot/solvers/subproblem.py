@@ -3,6 +3,7 @@
 import numpy as np
 
 from skuot._typing import Array
+from skuot.inverse.curvature import invert
 from skuot.inverse.metric import Metric
 from skuot.inverse.products import inner, mix
 from skuot.penalties import Penalty
@@ -10,8 +11,9 @@ from skuot.solvers.optimality import Optimality
 
 _ALWAYS_DENSE = 150
 _LARGEST_DENSE = 1000
-_STEPS_BEFORE_PIVOTING = 60
-_MOST_STEPS = 20_000
+_STEPS_BEFORE_FACTORING = 60
+_STEPS_BETWEEN_TUNING = 25
+_MOST_STEPS = 3000
 
 
 class Hessian:
@@ -40,32 +42,57 @@ def minimise_model(
     hessian: Hessian,
     optimality: Optimality,
     accuracy: float,
-) -> tuple[Array, Array]:
-    """The minimiser, and the quadratic's gradient there, from that at ``start``."""
+) -> tuple[Array, Array, bool]:
+    """The minimiser, the quadratic's gradient there, and whether they were reached.
+
+    Gradient steps crawl when features are nearly collinear or of very unlike sizes,
+    so methods that factor the Hessian take over.
+    """
     penalty, model = optimality.penalty, (hessian, optimality, accuracy)
-    coef, gradient, done = _accelerate(start, slope, *model, _STEPS_BEFORE_PIVOTING)
+    coef, gradient, done = _accelerate(start, slope, *model, _STEPS_BEFORE_FACTORING)
     if done:
-        return coef, gradient
-    # Gradient steps crawl when features are nearly collinear; pivoting does not.
-    if (
-        isinstance(penalty, Penalty)
-        and penalty.entrywise
-        and len(coef) <= _LARGEST_DENSE
-    ):
-        thresholds = np.pad(
-            penalty.alpha * penalty.weights, (0, len(coef) - len(penalty.weights))
-        )
-        coef = _pivot(
-            coef, gradient, hessian.dense(), thresholds, accuracy * optimality.scale
+        return coef, gradient, True
+    if isinstance(penalty, Penalty) and len(coef) <= _LARGEST_DENSE:
+        method = _pivot if penalty.entrywise else _alternate
+        coef = method(
+            coef, gradient, hessian.dense(), penalty, accuracy * optimality.scale
         )
         gradient = slope + hessian.times(coef - start)
-    return _accelerate(coef, gradient, *model, _MOST_STEPS)[:2]
+    return _accelerate(coef, gradient, *model, _MOST_STEPS)
+
+
+def _alternate(
+    start: Array, gradient: Array, hessian: Array, penalty: Penalty, slack: Array
+) -> Array:
+    """ADMM, with its step tuned to balance the two parts of the error."""
+    diagonal = np.diag(hessian).copy()
+    size = len(penalty.weights)
+    diagonal[:size] = penalty.weights**2 * np.median(
+        diagonal[:size] / penalty.weights**2
+    )
+    coef, pull = start, -gradient
+    for step in range(_MOST_STEPS):
+        if step % _STEPS_BETWEEN_TUNING == 0:
+            inverse = invert(hessian + np.diag(diagonal))
+        smooth = start + inverse.dot(diagonal * (coef - start) - gradient - pull)
+        before, coef = coef, penalty.prox(smooth + pull / diagonal, diagonal)
+        pull = pull + diagonal * (smooth - coef)
+        apart = np.abs(hessian.dot(smooth - coef) / slack).max()
+        moving = np.abs(diagonal * (coef - before) / slack).max()
+        if apart + moving < 0.5:
+            break
+        if (step + 1) % _STEPS_BETWEEN_TUNING == 0:
+            diagonal = diagonal * np.clip(np.sqrt(apart / (moving + 1e-300)), 0.2, 5)
+    return coef
 
 
 def _pivot(
-    coef: Array, gradient: Array, hessian: Array, thresholds: Array, slack: Array
+    coef: Array, gradient: Array, hessian: Array, penalty: Penalty, slack: Array
 ) -> Array:
-    """The active-set method for the penalty Σ thresholds |coef|."""
+    """The active-set method, for an ℓ1 penalty."""
+    thresholds = np.pad(
+        penalty.alpha * penalty.weights, (0, len(coef) - len(penalty.weights))
+    )
     coef, signs, free = coef.copy(), np.sign(coef), thresholds == 0
     for _ in range(5 * len(coef)):
         active = np.flatnonzero((signs != 0) | free)

@@ -23,7 +23,8 @@ def shrink(theta, threshold):
     return np.sign(theta) * np.maximum(np.abs(theta) - threshold, 0)
 
 
-def plain_sista(X, y, alpha, step, most=120):
+@np.errstate(all="ignore")
+def plain_sista(X, y, alpha, step, most=400):
     """Section 4 of the notes, to InverseOT's residual; infinite count if it fails."""
     n, observed = len(X), X.T @ y / len(X)
     theta, v = np.zeros_like(observed), np.ones(n)
@@ -42,7 +43,7 @@ def plain_sista(X, y, alpha, step, most=120):
 def sista():
     X, y = marriage()
     for alpha in 0, 0.05:
-        steps, most = np.arange(0.4, 1.65, 0.1), 120
+        steps, most = [0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 1.0, 1.2], 400
         for step in steps:
             count = plain_sista(X, y, alpha, step, most)[1]
             if count < most:
@@ -51,7 +52,7 @@ def sista():
         time.sleep(0.3)  # BLAS's threads spin for a while.
         fast, model = best_time(partial(InverseOT(alpha).fit, X, y), 10)
         print(
-            f"alpha={alpha}: NumPy {slow * 1e3:.0f} ms ({count} steps of {best:.1f}), "
+            f"alpha={alpha}: NumPy {slow * 1e3:.0f} ms ({count} steps of {best}), "
             f"InverseOT {fast * 1e3:.1f} ms ({model.n_iter_}), {slow / fast:.1f}x, "
             f"difference {np.abs(theta - model.coef_).max():.0e}"
         )

@@ -1,6 +1,7 @@
 """Simulations of InverseOT's inference. Name the parts to run, or none for all."""
 
 import sys
+from itertools import product
 
 import numpy as np
 from sklearn.covariance import graphical_lasso
@@ -68,15 +69,19 @@ def rate():
 
 def support():
     theta = np.array([[-0.4], [-0.4], [0]])
-    for link in 0.3, 0.65:
+    for link, alpha in product((0.3, 0.65), ("auto", 0.1)):
         covariance, rates = np.array([[1, 0, link], [0, 1, link], [link, link, 1]]), {}
         for n in 100, 300, 1000, 3000, 10_000:
             samples = (draw(n, theta, s, x_covariance=covariance) for s in range(50))
-            fits = (InverseOT(tol=1e-5).fit(*sample) for sample in samples)
+            fits = (InverseOT(alpha, tol=1e-5).fit(*sample) for sample in samples)
             rates[n] = np.mean(
                 [(np.sign(f.coef_) == np.sign(theta)).all() for f in fits]
             ).item()
-        print(f"margin {gaussian_certificate(theta, covariance).margin:.2f}:", rates)
+        print(
+            f"margin {gaussian_certificate(theta, covariance).margin:.2f}:",
+            alpha,
+            rates,
+        )
 
 
 def exact_sample(theta, epsilon, x_covariance):

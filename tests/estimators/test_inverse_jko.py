@@ -90,6 +90,15 @@ def test_the_blur_does_not_change_the_spread(epsilon, rng):
     assert_allclose(model.transform(X[:1500]).var(), X[1500:].var(), rtol=0.03)
 
 
+@pytest.mark.parametrize("factor", [0.02, 20])
+def test_a_violent_step_has_the_right_spread(factor, rng):
+    X, y = rng.normal(size=(2, 300, 2))
+    model = InverseJKO(basis="quadratic").fit(
+        np.r_[X, factor * y], [0] * 300 + [1] * 300
+    )
+    assert_allclose(model.transform(X).std(), factor * y.std(), rtol=0.1)
+
+
 def test_coef_potential_and_gradient_agree(rng):
     X, time, _ = make_gradient_flow(200, times=[0, 0.3], random_state=0)
     model = InverseJKO(1e-3, basis="polynomial").fit(3 * X + [5, -2], time)

@@ -253,6 +253,28 @@ def test_separable_matches_are_refused(kind):
     assert np.isfinite(InverseOT().fit(*separable(kind)).coef_).all()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_too_small_to_change_a_match_is_separation(seed):
+    X, noise = np.random.default_rng(seed).normal(size=(2, 150, 4))
+    with pytest.raises(ValueError, match="Perfect separation"):
+        InverseOT(0).fit(X, X + 0.1 * noise)
+
+
+@pytest.mark.parametrize("penalty", ["nuclear", "group"])
+def test_unlike_units_without_standardising_converge(penalty):
+    X, y = matches(100)
+    model = InverseOT(0.1, penalty=penalty, standardize=False).fit(X * [30, 1, 1], y)
+    gradient = (
+        (X * [30, 1, 1]).T
+        @ (oracles.plan(model.cost(X * [30, 1, 1], y)) - np.eye(100) / 100)
+        @ y
+    )
+    rows = np.linalg.norm(gradient, axis=1).max() / 3**0.5
+    assert_allclose(
+        np.linalg.norm(gradient, 2) if penalty == "nuclear" else rows, 0.1, 1e-4
+    )
+
+
 @pytest.mark.parametrize("solver", ["sista", "lbfgs"])
 def test_separation_in_a_callable_basis_is_named(solver):
     with pytest.raises(ValueError, match=r"Perfect separation.*along basis0\."):
