@@ -4,7 +4,6 @@ from math import comb
 from typing import Any
 
 import numpy as np
-import ot
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 from sklearn.utils import column_or_1d
@@ -103,6 +102,8 @@ def scored_part(sample: Sample) -> tuple[Array, Array]:
 
 def wasserstein(x: Array, a: Array, y: Array, b: Array) -> float:
     """The exact W1 distance."""
+    import ot  # It imports every array library that it finds, which takes seconds.
+
     distances = cdist(x, y)
     unit = distances.max() or 1.0
     distances /= unit

@@ -33,7 +33,7 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         + \varepsilon\,\mathrm{KL}(\pi \mid a \otimes b)
         + \rho\,\mathrm{KL}(\pi_2 \mid b) \big],
 
-    plus a penalty. Here p, the entropic potential of b to itself, cancels the blur.
+    plus a penalty. Here p, from the plan between b and a copy, cancels the blur.
 
     Parameters
     ----------

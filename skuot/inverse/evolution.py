@@ -11,6 +11,7 @@ from skuot.inverse.loss import Loss, Margin, Market, State
 from skuot.inverse.metric import Gram, Metric, moments
 from skuot.inverse.snapshots import FixedKernel, self_potential
 from skuot.pairwise import softmax_rows
+from skuot.solvers.problem import half_squared_norm
 
 
 def effective_size(weights: Array) -> float:
@@ -42,14 +43,18 @@ class Series:
         """Each step's share of the loss: the precision of its mean displacement."""
         means = [a @ x for x, a in zip(self.points, self.shares, strict=True)]
         self.centred = [x - mean for x, mean in zip(self.points, means, strict=True)]
+        spreads = np.sqrt([moments(sample)[1].sum() for sample in samples])
         self.offsets, blurs = [], []
         for k, y in enumerate(self.centred[1:]):
-            blurs.append(self_potential(y, samples[k + 1].weights, epsilon, device))
+            # The copy is as wide as the earlier snapshot, so that it blurs as much.
+            ratio = spreads[k] / spreads[k + 1] or 1.0
+            blurs.append(
+                self_potential(y, samples[k + 1].weights, epsilon / ratio, device)
+            )
             # The first term is what centring the snapshots apart takes out of the cost.
-            self.offsets.append(y @ (means[k + 1] - means[k]) / epsilon - blurs[-1])
-        spreads = np.sqrt([moments(sample)[1].sum() for sample in samples])
-        ratios = spreads[:-1] / spreads[1:]
-        self.start = np.concatenate([h * r for h, r in zip(blurs, ratios, strict=True)])
+            own = y @ (means[k + 1] - means[k]) + (1 - ratio) * half_squared_norm(y)
+            self.offsets.append(own / epsilon - blurs[-1])
+        self.start = np.concatenate(blurs)
         """The potentials at which each step only shifts and scales."""
 
 

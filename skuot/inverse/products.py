@@ -1,6 +1,6 @@
 """Matrix products for the solvers' loops.
 
-BLAS would wake threads at these sizes, which then spin against the primitive's.
+BLAS wakes threads even for small ones, which then spin against the primitive's.
 """
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from skuot._typing import Array
 from skuot.pairwise.simd import kernel
 from skuot.pairwise.tiles import dot
+
+_WORTH_BLAS = 1e8
 
 
 @kernel
@@ -34,6 +36,8 @@ def _mix(weights: Array, rows: Array) -> Array:
 
 def inner(left: Array, right: Array) -> Array:
     """``left @ right.T`` for matrices with long rows."""
+    if left.size * len(right) > _WORTH_BLAS:
+        return left @ right.T
     return _inner(np.ascontiguousarray(left), np.ascontiguousarray(right))
 
 

@@ -1,9 +1,9 @@
 """One step of a gradient flow as a market: the sharpened Fenchel-Young loss.
 
 The earlier snapshot is a hard margin and the later a soft one, at the cost
-q(x - y) + τ V(y) - p(y). Here p is the potential of the later snapshot's entropic plan
-to itself. It is what blurring alone would be mistaken for, so with it taken out two
-equal snapshots give V = 0, and the step neither shrinks nor spreads the population.
+q(x - y) + τ V(y) - p(y). Here p is what entropy adds to the potential between the
+later snapshot and a copy of it, scaled to the earlier's spread. It is what blur alone
+would be mistaken for, so with it taken out the step has the population's spread.
 """
 
 import numpy as np

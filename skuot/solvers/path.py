@@ -10,7 +10,8 @@ from skuot.solvers.sista import Sista
 
 # The model is rebuilt once its age has cost as many iterations as rebuilding would.
 _FRESH_ITERATIONS = 4
-_REFRESH_PRICE = 12
+_REFRESH_PRICE = 8
+_COEFFICIENTS_PER_ITERATION = 30
 
 
 def solve_path(
@@ -22,6 +23,9 @@ def solve_path(
         progress = Progress(max_iter)
         yield search.solve(penalty, tol, progress), progress
         excess += len(progress.history) - _FRESH_ITERATIONS
-        if excess > _REFRESH_PRICE:
+        if (
+            excess
+            > _REFRESH_PRICE + len(loss.metric.scale) / _COEFFICIENTS_PER_ITERATION
+        ):
             search.refresh()
             excess = 0

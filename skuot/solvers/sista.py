@@ -19,7 +19,7 @@ from skuot.solvers.secants import Secants
 _MOST_BACKTRACKS = 25
 _MOST_FAILURES = 30
 # Sweeps are asked for this share of the residual, and may then run in float32.
-_SWEEP_ACCURACY = 2e-3
+_SWEEP_ACCURACY, _DEFLATED_ACCURACY = 2e-2, 2e-3
 _INNER_ACCURACY = 1e-2
 # A small residual means little where the loss is flat: the next step must be short too.
 _STEP_TOLERANCE = 3.0
@@ -103,8 +103,9 @@ class Sista:
         direction, cost = point - state.point, optimality.cost(state.coef)
         slope = dot(state.gradient, direction)
         promised = slope + optimality.cost(point[len(state.stiffness) :]) - cost
+        accuracy = _DEFLATED_ACCURACY if self._deflated else _SWEEP_ACCURACY
         for _ in range(_MOST_BACKTRACKS):
-            trial = self._loss(point, _SWEEP_ACCURACY * min(residual, 1.0))
+            trial = self._loss(point, accuracy * min(residual, 1.0))
             extra = optimality.cost(trial.coef) - cost
             change = trial.value - state.value + extra
             final_slope = dot(trial.gradient, direction)

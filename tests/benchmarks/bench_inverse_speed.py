@@ -43,7 +43,7 @@ def plain_sista(X, y, alpha, step, most=400):
 def sista():
     X, y = marriage()
     for alpha in 0, 0.05:
-        steps, most = [0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 1.0, 1.2], 400
+        steps, most = np.arange(0.4, 1.21, 0.05).round(2), 400
         for step in steps:
             count = plain_sista(X, y, alpha, step, most)[1]
             if count < most:

@@ -41,7 +41,10 @@ def varying():
 def test_a_small_problem_matches_cvxpy(rng):
     x, y = rng.normal(size=(15, 1)), 0.5 + 0.7 * rng.normal(size=(12, 1))
     epsilon, rho, tau = 0.3, 0.5, 0.4
-    others, blur = (y - y.T) ** 2 / 2 / epsilon + np.diag([np.inf] * 12), np.zeros(12)
+    others, blur = (
+        x.std() / y.std() * (y - y.T) ** 2 / 2 / epsilon + np.diag([np.inf] * 12),
+        np.zeros(12),
+    )
     for _ in range(20):
         blur = (blur - logsumexp(blur - others, axis=1, b=1 / 12)) / 2
     features = np.broadcast_to(tau / epsilon * np.c_[y, y**2], (15, 12, 2))
