@@ -66,14 +66,14 @@ def minimise(
     return estimate
 
 
-def check_identified(defects: list[str], penalised: bool) -> None:
+def check_identified(defects: list[str], penalised: bool, depth: int = 4) -> None:
     """Refuse, or under a penalty warn of, features that the data cannot tell apart."""
     if not defects:
         return
     message = f"The cost is not identified. Features that are {'; '.join(defects)}."
     if not penalised:
         raise ValueError(f"{message} Drop them, or set alpha > 0.")
-    warnings.warn(f"{message} Only the penalty decides them.", stacklevel=5)
+    warnings.warn(f"{message} Only the penalty decides them.", stacklevel=depth)
 
 
 def separation_error(what: str, names: Sequence[Any] | Array) -> ValueError:

@@ -150,7 +150,7 @@ class MatchingProblem:
 
     def check(self, names: tuple[list[str], list[str]], penalised: bool) -> None:
         """Refuse a problem that has no unique answer."""
-        check_identified(self.basis.defects(self.loss.metric, *names), penalised)
+        check_identified(self.basis.defects(self.loss.metric, *names), penalised, 6)
         if not penalised and len(pairs := self.matches.perfectly_sorted(self.basis)):
             labels = [(names[0][k], names[1][m]) for k, m in pairs]
             raise separation_error("no rematching could sort the pairs better", labels)
@@ -165,7 +165,7 @@ class MatchingProblem:
             warnings.warn(
                 "alpha='auto' takes sample_weight for counts of pairs, and they add up "
                 "to less than two. Scale them to the size of the sample.",
-                stacklevel=5,
+                stacklevel=4,
             )
         spreads = self.loss.metric.scale[: len(self.weights)] / self.weights
         typical = float(np.sqrt(np.mean(spreads**2)))

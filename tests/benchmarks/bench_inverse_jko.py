@@ -14,7 +14,7 @@ from skuot import InverseJKO
 from skuot.datasets import fetch_embryoid, make_gradient_flow
 from skuot.model_selection import SnapshotKFold
 
-GRID = {"alpha": [1e-2, 1e-3, 1e-4], "epsilon": [0.2, 0.4]}
+GRID = {"alpha": [1e-2, 1e-3, 1e-4, 1e-5], "epsilon": [0.1, 0.25]}
 TERMS = {
     "quadratic": [[1, 0], [2, 0], [1, 1], [0, 2]],
     "double-well": [[2, 0], [0, 2], [4, 0]],
@@ -101,7 +101,7 @@ def left_out():
         guesses = {"still": start}
         for name, alpha in ("varying", 1e-4), ("static", 1e-3):
             model = InverseJKO(
-                alpha, bandwidth=1.5, epsilon=0.4, time_varying=name == "varying"
+                alpha, bandwidth=1.5, epsilon=0.25, time_varying=name == "varying"
             )
             model.fit(X[time != gap], time[time != gap])
             guesses[name] = model.trajectory(start, [gap - 1, gap])[1]
@@ -113,7 +113,7 @@ def left_out():
 def cost():
     X, test, time, test_time = next(splits())
     InverseJKO().fit(X[:200], time[:200])
-    for options in {"alpha": 1e-4, "bandwidth": 1.5, "epsilon": 0.4}, {}:
+    for options in {"alpha": 1e-4, "bandwidth": 1.5, "epsilon": 0.25}, {}:
         for time_varying in True, False:
             model = InverseJKO(time_varying=time_varying, **options)
             seconds = best_time(lambda: model.fit(X, time), 1)[0]  # noqa: B023
