@@ -43,7 +43,26 @@ def held_out_score(
     )
     source_term = (a * (frame.source_offsets(x) - values)).sum()
     target_term = (b * (frame.target_offsets(y) - conjugates)).sum()
-    return float(frame.unit * (source_term + target_term))
+    strays = 0.0
+    if min(rho) < np.inf:
+        images = potential.gradient(x, device)
+        # The semi-dual weighs squared errors by one over the map's typical stretch.
+        stretch = matrix.values.mean()
+        strays = _overshoot(images - target_mean, a, y - target_mean, b) / stretch
+    return float(frame.unit * (source_term + target_term - strays))
+
+
+def _overshoot(images: Array, a: Array, y: Array, b: Array) -> float:
+    """The cost of bringing centred images back into the ball that holds the target.
+
+    A target that gets almost no mass still has a piece touching the outermost source,
+    so new points just beyond that jump to it. The semi-dual charges a jump only its
+    length times the point's depth, whereas the map's error is its length squared.
+    """
+    lengths = np.linalg.norm(y, axis=1)
+    radius = np.quantile(lengths, 1 - 0.1 / len(y), weights=b, method="inverted_cdf")
+    beyond = np.maximum(np.linalg.norm(images, axis=1) - radius, 0)
+    return float((a * beyond**2).sum() / 2)
 
 
 def _transported_shares(

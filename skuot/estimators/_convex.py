@@ -40,16 +40,15 @@ class ConvexMap(BaseMap):
             strength = min(float(least), self.smoothness / 2)
         else:
             strength = float(self.strong_convexity)
-        if self.smoothness < strength:
+        if self.smoothness <= strength:
             raise ValueError(
-                f"smoothness={self.smoothness} is below strong_convexity={strength}."
+                f"smoothness={self.smoothness} must exceed strong_convexity={strength}."
             )
         self.strong_convexity_ = strength
-        room = self.smoothness - strength
         centre = (strength * frame.source_mean - frame.target_mean) / frame.target_scale
         return ConvexClass(
             strength / frame.slope,
-            frame.slope / room if room else np.inf,
+            frame.slope / (self.smoothness - strength),
             centre,
             lipschitz / frame.target_scale,
         )

@@ -53,7 +53,8 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         The penalty: :math:`\rho (s \log s - s + 1)` or :math:`\rho (s - 1)^2 / 2` on
         each point's ratio s of transported to given mass.
     smoothness : float, default=inf
-        M, the greatest factor by which the map stretches any direction.
+        M, the greatest factor by which the map stretches any direction. It must exceed
+        λ. Like ``lipschitz`` it needs ``epsilon=0``, and slows the fit greatly.
     lipschitz : float, default=inf
         A bound on :math:`|\nabla f(x) - \lambda x|`.
     model : {"max-affine"}, default="max-affine"
@@ -68,7 +69,8 @@ class SemiDualUOT(TransferMixin, ConvexMap):
     tol : float or "auto", default="auto"
         If ``epsilon > 0``, the share of the mass that one more update may move; "auto"
         is 1e-6. Otherwise a bound on ``dual_gap_``, relative to the transported mass
-        times the product of the samples' spreads; "auto" is 1e-8.
+        times the product of the samples' spreads; "auto" is 1e-8, or 1e-7 with a finite
+        ``smoothness`` or ``lipschitz``.
     max_iter : int, default=100000
         The most passes over the pairs of points or, at ``epsilon=0``, programs.
     warm_start : bool, default=False
@@ -168,11 +170,26 @@ class SemiDualUOT(TransferMixin, ConvexMap):
     def _margins(self) -> tuple[str, tuple[float, float]]:
         return self.divergence, check_rho(self.rho)
 
+    def _refuse_unsupported(self, conic: bool) -> None:
+        if conic and self.epsilon:
+            raise ValueError("A finite smoothness or lipschitz needs epsilon=0.")
+        if conic and self.qp_solver == "osqp":
+            raise ValueError(
+                "A finite smoothness or lipschitz makes cone programs, which "
+                "qp_solver='osqp' cannot solve."
+            )
+        if self.device != "cpu" and not self.epsilon:
+            raise ValueError(
+                f"device={self.device!r} needs epsilon > 0: the exact model's time goes "
+                "to sparse programs on the processor."
+            )
+
     def _solve(
         self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
     ) -> tuple[Solution, float]:
         shape = self._convex_class(problem, frame, self.lipschitz)
-        default = 1e-6 if self.epsilon else 1e-8
+        self._refuse_unsupported(shape.conic)
+        default = 1e-6 if self.epsilon else 1e-7 if shape.conic else 1e-8
         tol = default if isinstance(self.tol, str) else self.tol
         vars(self).pop("dual_gap_", None)
         if self.epsilon:

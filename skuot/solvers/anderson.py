@@ -10,6 +10,7 @@ from skuot.pairwise.simd import kernel
 from skuot.pairwise.tiles import dot
 
 _MOST_BACKTRACKS = 30
+_HISTORY_BYTES = 2**28
 
 
 class Evaluation(NamedTuple):
@@ -61,7 +62,8 @@ class Anderson:
     of ``descend``, so that a sharper version of the function can take over.
     """
 
-    def __init__(self, scale: Array, memory: int = 20) -> None:
+    def __init__(self, scale: Array) -> None:
+        memory = int(np.clip(_HISTORY_BYTES // (16 * len(scale)), 5, 20))
         self._scale = scale
         self._changes = np.empty((memory, len(scale)))
         self._moves = np.empty((memory, len(scale)))

@@ -67,11 +67,14 @@ def solve_exact(
     suits_osqp = d >= 5 and min(n, m) <= 2000 and not shape.conic
     solver = ProgramSolver(qp_solver, suits_osqp)
 
+    # The smoothed fit ignores the cones, so with them it is only a rough start.
+    scale = 1.0 if shape.conic else blur
+
     best, stalled = None, 0
     while True:
         sources, pieces, models = state.newton_model(sources, pieces)
         steps, masses = constrained_step(
-            sources, pieces, models, pairs, shape, blur, solver
+            sources, pieces, models, pairs, shape, scale, solver
         )
         sources, pieces = state.line_search(sources, pieces, steps, pairs)
         solution = state.certify(pieces, pairs, masses)
@@ -173,7 +176,7 @@ class _SemiDual:
         width = d if self.shape.softness else 0
         source_model = Model(
             np.column_stack([sent, np.zeros((len(r), width))]),
-            np.column_stack([sent_bend, np.full((len(r), width), 1e-3 * damping)]),
+            np.column_stack([sent_bend, np.full((len(r), width), damping / 10)]),
         )
         strength, y = self.shape.strong_convexity, self.problem.target.points
         pull = (y - pieces.slopes) / strength - pieces.points

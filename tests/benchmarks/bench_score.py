@@ -1,4 +1,9 @@
-"""The true error of the map that GridSearchCV picks, over the best of its grid."""
+"""The true error of the map that GridSearchCV picks, over the best of its grid.
+
+Usage: seed,seed,... [part of the names of the problems to run]
+"""
+
+import sys
 
 import numpy as np
 import sklearn
@@ -56,9 +61,11 @@ def regret(make, settings, seed):
 
 
 if __name__ == "__main__":
-    table = []
+    table, seeds = [], [int(seed) for seed in sys.argv[1].split(",")]
     with Parallel(2) as parallel:
         for name, problem in PROBLEMS.items():
-            table.append(parallel(delayed(regret)(*problem, seed) for seed in (1, 2)))
+            if "".join(sys.argv[2:]) not in name:
+                continue
+            table.append(parallel(delayed(regret)(*problem, seed) for seed in seeds))
             print(f"{name:<38}", np.round(table[-1], 3), flush=True)
     print(f"mean {np.mean(table):.3f}, worst {np.max(table):.3f}")

@@ -103,7 +103,7 @@ def test_transfer_labels_new_points(model, rng):
     def two_groups(n):
         return rng.normal(size=(n, 2)) / 2 + np.outer(np.arange(n) % 2, [6, 0])
 
-    model.fit(two_groups(60), two_groups(40) + [0, 9])
+    model.fit(two_groups(60), two_groups(40) + 9)
     labels = model.transfer(two_groups(30), np.arange(40) % 2)
     assert_allclose(labels, np.arange(30) % 2, atol=0.1)
 

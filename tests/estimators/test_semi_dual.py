@@ -109,3 +109,41 @@ def test_a_failed_program_is_not_a_model(monkeypatch):
     with pytest.raises(qp.ProgramError):
         model.fit(X, Y)
     assert not hasattr(model, "strong_convexity_")
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [{"smoothness": 1.2}, {"lipschitz": 0.8}, {"smoothness": 1.0, "lipschitz": 1.0}],
+)
+@pytest.mark.parametrize("rho", RHOS)
+@pytest.mark.parametrize("d", [1, 3])
+def test_bounded_classes_match_cvxpy_and_hold_everywhere(d, rho, bounds, rng):
+    X, Y, a, b = random_problem(d, d)
+    model = SemiDualUOT(0.4, rho=rho, **bounds).fit(
+        X, Y, sample_weight=a, target_weight=b
+    )
+    expected = semi_dual_cost(X, Y, a, b, rho, 0.4, **bounds)
+    assert model.cost_ == pytest.approx(expected, rel=1e-5)
+    assert -semi_dual_of(model, X, Y, a, b, rho) == pytest.approx(expected, rel=1e-5)
+
+    first, second = 3 * rng.normal(size=(2, 200, d))
+    images = model.transform(first)
+    stretch = np.sqrt(q(images - model.transform(second)) / q(first - second))
+    assert stretch.min() >= 0.4 - 1e-7
+    assert stretch.max() <= model.smoothness + 1e-7
+    assert np.sqrt(2 * q(images - 0.4 * first)).max() <= model.lipschitz + 1e-7
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"smoothness": 0.5}, "must exceed strong_convexity"),
+        ({"smoothness": 2, "epsilon": 0.1}, "needs epsilon=0"),
+        ({"lipschitz": 2, "qp_solver": "osqp"}, "qp_solver='osqp' cannot"),
+        ({"device": "cuda"}, "needs epsilon > 0"),
+        ({"divergence": "tv"}, "divergence"),
+    ],
+)
+def test_unsupported_combinations_are_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        SemiDualUOT(1.0, **settings).fit([[0], [1]], [[0], [2]])
