@@ -3,8 +3,9 @@ Align two laboratories' cells
 =============================
 
 Yale and Stanford measured the same T-cell panel, but their samples hold the cell types
-in different proportions. A balanced map must match those proportions, so it turns some
-cells into another type. An unbalanced one removes the batch effect and leaves them be.
+in different proportions. A balanced map must match those proportions, which can carry
+cells into another type. An unbalanced one need not. These batches are close to begin
+with, so the differences in accuracy are small.
 """
 
 import time
@@ -28,7 +29,7 @@ yale, stanford = ((s - s.mean(axis=0)) / spread for s in (data.source, data.targ
 # cell that would move more than about half the data's spread mostly stays behind.
 rng = np.random.default_rng(0)
 grid = {"strong_convexity": [0.2, 0.4, 0.6, 0.8], "epsilon": [0.005, 0.01, 0.02, 0.05]}
-search = GridSearchCV(SemiDualUOT(rho=0.1, tol=1e-3), grid, refit=False)
+search = GridSearchCV(SemiDualUOT(rho=0.1), grid, refit=False)
 search.fit(rng.permutation(yale)[:2000], rng.permutation(stanford)[:2000])
 print("Chosen:", search.best_params_)
 
@@ -58,6 +59,6 @@ for axis, (name, cells) in zip(axes, versions.items(), strict=True):
     )
     axis.set(title=f"{name}: accuracy {1 - wrong.mean():.3f}", xlabel="CCR7")
 axes[0].set_ylabel("CD45RA")
-axes[0].legend(markerscale=6)
+axes[0].legend(markerscale=6, loc="lower left")
 figure.savefig("cytometry.png")
 print(f"Saved cytometry.png after {time.perf_counter() - start:.0f} s")

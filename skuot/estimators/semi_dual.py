@@ -180,8 +180,8 @@ class SemiDualUOT(TransferMixin, ConvexMap):
             )
         if self.device != "cpu" and not self.epsilon:
             raise ValueError(
-                f"device={self.device!r} needs epsilon > 0: the exact model's time goes "
-                "to sparse programs on the processor."
+                f"device={self.device!r} needs epsilon > 0: the exact model's time "
+                "goes to sparse programs on the processor."
             )
 
     def _solve(

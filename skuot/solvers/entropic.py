@@ -22,6 +22,9 @@ from skuot.solvers.solution import Solution, Start, require_mass
 
 # A target that keeps less of its weight than this still counts as if it kept this.
 _LEAST_COUNTED_RATIO = 1e-3
+# An exact step costs a target about this many passes. So few pairs are cheap anyway.
+_EXACT_STEP_PASSES = 100
+_CHEAP_PAIRS = 4_000_000
 # Preconditioning pays once targets own this much of their sources' mass.
 _LEAST_OWNED = 0.25
 
@@ -70,7 +73,7 @@ class EntropicObjective:
         self._settled = self.marginals.exponential
         self._device, self._diagonal = device, np.ones(len(y))
         self.cautious = False
-        """Whether slopes that are far from their best get an exact, costly step."""
+        """Whether to spend more on exact steps for slopes far from their best."""
 
     def scale(self) -> Array:
         """Weights that make the coordinates of a step comparable."""
@@ -196,7 +199,10 @@ class EntropicObjective:
         spread = np.maximum(variance, 0) / error.shape[1] ** 0.25
         move = error / (1 + stiffness * spread)[:, None]
         gain = stiffness * np.einsum("ij,ij->i", move, error)
-        if self.cautious and (far := np.flatnonzero(gain > 1)).size:
+        far, affordable = np.flatnonzero(gain > 1), len(gain) // _EXACT_STEP_PASSES
+        if self.cautious:
+            affordable += _CHEAP_PAIRS // len(self._rows)
+        if 0 < len(far) <= affordable:
             move[far], gain[far] = self._exact_preimage_step(far, sweep, pieces)
         return move, gain
 

@@ -46,7 +46,11 @@ def distance(plan, reference):
 
 def fastest_pot(X, Y, epsilon, rho, reference, limit):
     best = (limit, np.inf, "time limit")
-    for method in METHODS[rho == np.inf]:
+    broken = 0
+    for rank, method in enumerate(METHODS[rho == np.inf]):
+        # The last repeats the first's iterations at a higher price: it is a rescue.
+        if rank == 2 and not broken:
+            break
         for _ in range(3):
             start = time.perf_counter()
             signal.setitimer(signal.ITIMER_REAL, best[0])
@@ -58,6 +62,7 @@ def fastest_pot(X, Y, epsilon, rho, reference, limit):
             seconds, error = time.perf_counter() - start, distance(plan, reference)
             if error < RIGHT:
                 best = (seconds, error, method)
+            broken += not error < RIGHT
             if not error < RIGHT or seconds > 0.3:
                 break
     return best
@@ -73,7 +78,7 @@ def compare(X, Y, share, balanced):
     reference = fit(1e-9).plan_.toarray()
     time.sleep(0.2)  # Let BLAS's threads stop spinning.
     ours, model = best_time(lambda: fit(1e-6), repeats=5, budget=0.5)
-    limit = max(min(200 * ours, 3.0), 30 * ours)
+    limit = max(min(400 * ours, 6.0), 80 * ours)
     theirs, their_error, method = fastest_pot(X, Y, epsilon, rho, reference, limit)
     for tol in (5e-7, 1e-7, 1e-8, None):
         error = distance(model.plan_.toarray(), reference)
