@@ -125,9 +125,8 @@ def constrained_step(
 ) -> tuple[list[Array], Array]:
     """The steps that minimise the models, and the multiplier of each pair.
 
-    There is a model for ``upper`` and one for ``lower``, or a single one if they are
-    the same nodes. ``scale`` is the expected change of a value. Weights in the models
-    should sum to about one.
+    The models are of ``upper`` and of ``lower``, with weights that sum to about one.
+    ``scale`` is the expected change of a value.
     """
     (m, d), count = lower.points.shape, len(pairs)
     if count * (4 if shape.softness else 1) * (d + 2) > MAX_NONZEROS:
@@ -179,5 +178,4 @@ def constrained_step(
         multipliers = answer.multipliers[: count * (d + 2)].reshape(count, -1)[:, :2]
         multipliers = multipliers.sum(axis=1)
     step = answer.x * units
-    steps = [step[upper_at], step[lower_at]][-len(models) :]
-    return steps, np.maximum(multipliers, 0) / size
+    return [step[upper_at], step[lower_at]], np.maximum(multipliers, 0) / size

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
+from sklearn import clone
 
-from skuot import SemiDualUOT, SinkhornUOT
+from skuot import InverseJKO, InverseOT, SemiDualUOT, SinkhornUOT
 from skuot.pairwise import DEVICES, Sweeper, open_stream, softmax_rows, stream
 
 TOLERANCE = {np.float64: 1e-11, np.float32: 3e-5}
@@ -80,6 +81,20 @@ def test_gpu_fit_matches_and_works_without_one(device, estimator, rng, monkeypat
     assert b"torch" not in stored
     monkeypatch.setattr(stream, "find_spec", lambda name: None)
     assert_allclose(pickle.loads(stored).transform(X), model.transform(X), atol=1e-10)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("model", [InverseOT(0.01), InverseJKO(basis="quadratic")])
+def test_gpu_inverse_fit_matches(device, model, rng):
+    X = rng.normal(size=(60, 2))
+    y = (
+        X + rng.normal(size=X.shape)
+        if isinstance(model, InverseOT)
+        else np.arange(60) % 2
+    )
+    expected = clone(model).fit(X, y).transform(X)
+    moved = clone(model).set_params(device=device).fit(X, y).transform(X)
+    assert_allclose(moved, expected, atol=1e-5)
 
 
 def test_missing_extra_is_named(monkeypatch):
