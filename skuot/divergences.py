@@ -4,6 +4,7 @@ Throughout, ``t`` is a value of f - q or f* - q and ``ratio`` is transported ove
 given mass. All are in the units of the cost.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -121,7 +122,11 @@ class TotalVariation:
         return np.zeros_like(t)
 
 
-DIVERGENCES = {"kl": KullbackLeibler, "chi2": ChiSquared, "tv": TotalVariation}
+DIVERGENCES: dict[str, Callable[[float], Divergence]] = {
+    "kl": KullbackLeibler,
+    "chi2": ChiSquared,
+    "tv": TotalVariation,
+}
 
 
 def make_divergence(name: str, rho: float) -> Divergence:

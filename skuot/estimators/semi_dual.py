@@ -191,7 +191,6 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         self._refuse_unsupported(shape.conic)
         default = 1e-6 if self.epsilon else 1e-7 if shape.conic else 1e-8
         tol = default if isinstance(self.tol, str) else self.tol
-        vars(self).pop("dual_gap_", None)
         if self.epsilon:
             blur, strength = self.epsilon / frame.unit, shape.strong_convexity
             solution = solve_entropic(
@@ -203,5 +202,7 @@ class SemiDualUOT(TransferMixin, ConvexMap):
             )
         if solution.gap is not None:
             self.dual_gap_ = frame.unit * solution.gap
+        elif hasattr(self, "dual_gap_"):
+            del self.dual_gap_
         self.history_ = np.array(progress.history)
         return solution, tol

@@ -93,7 +93,7 @@ def available() -> bool:
 
 def _upload(array: Array) -> Any:
     device = "cpu" if triton.knobs.runtime.interpret else "cuda"
-    return torch.from_numpy(np.require(array, np.float64, "CW")).to(device)
+    return torch.from_numpy(np.require(array, np.float64, ["C", "W"])).to(device)
 
 
 def _tile_width(size: int) -> int:

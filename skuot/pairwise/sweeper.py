@@ -58,7 +58,9 @@ class Sweeper:
         keeps = carried is None and device == "cpu"
         self.storage = self._requested = storage if keeps else "streamed"
         self._size = _typical_size(u) * _typical_size(v) + 4
-        self._kept = np.dtype(np.float32 if accuracy >= 4 * _FLOAT32 else np.float64)
+        self._kept: np.dtype = np.dtype(
+            np.float32 if accuracy >= 4 * _FLOAT32 else np.float64
+        )
         self._coarse = False
         self._kernel: DenseKernel | TruncatedKernel | None = None
         self._anchor = np.zeros(len(v))
