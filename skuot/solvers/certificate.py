@@ -5,7 +5,7 @@ is a sum of nonnegative terms, so it keeps its digits however small it is.
 """
 
 from dataclasses import dataclass
-from itertools import product
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -24,10 +24,11 @@ class _Repaired:
     left: Array
     right: Array
 
-    @property
+    @cached_property
     def T(self) -> "_Repaired":
         return _Repaired(self.matrix.T, self.right, self.left)
 
+    @cached_property
     def sums(self) -> Array:
         return np.maximum(
             self.matrix.sum(axis=1) + self.left * self.right.sum(), 1e-300
@@ -35,7 +36,7 @@ class _Repaired:
 
     def means(self, values: Array) -> Array:
         spread = np.outer(self.left, np.einsum("j,jk", self.right, values))
-        return (self.matrix @ values + spread) / self.sums()[:, None]
+        return (self.matrix @ values + spread) / self.sums[:, None]
 
 
 def _repair(plan: SparseMatrix, rows: Array | None, columns: Array | None) -> _Repaired:
@@ -74,19 +75,20 @@ def relative_gap(
     scaled to a mass of about one.
     """
     sides = problem.source, problem.target
-    choices = []
-    for side, dual in zip(sides, duals, strict=True):
-        wanted = side.weights * np.exp(side.divergence.log_ratio(dual)) / mass
-        # A stiff penalty costs less when met exactly, a mild one when left alone.
-        choices.append([wanted] if side.hard else [wanted, None])
+    wanted = [
+        side.weights * np.exp(side.divergence.log_ratio(dual)) / mass
+        for side, dual in zip(sides, duals, strict=True)
+    ]
+    # A stiff penalty costs less when met exactly, a mild one when left alone.
+    required = [w if side.hard else None for side, w in zip(sides, wanted, strict=True)]
     gaps = []
-    for marginals in product(*choices):
+    for marginals in [wanted] if all(s.hard for s in sides) else [wanted, required]:
         repaired = _repair(plan, *marginals)
         gap = _pairing_gap(problem, shape, values, pieces, repaired)
         for side, dual, matrix in zip(
             sides, duals, (repaired, repaired.T), strict=True
         ):
-            ratios = mass * matrix.sums() / side.weights
+            ratios = mass * matrix.sums / side.weights
             gap += (side.weights * side.divergence.mismatch(ratios, dual)).sum() / mass
             if side.hard and abs((side.weights * (ratios - 1)).sum()) > 1e-12 * mass:
                 gap = np.inf
@@ -107,5 +109,5 @@ def _pairing_gap(
     # The curvature in each slope is at least 1 / λ.
     move = shape.project(z + strength * pull) - z
     gains = np.einsum("ij,ij->i", move, pull - move / (2 * strength))
-    above = (plan.sums() * (values - softness * half_squared_norm(w))).sum()
-    return float(above + (plan.T.sums() * (gains - heights)).sum())
+    above = (plan.sums * (values - softness * half_squared_norm(w))).sum()
+    return float(above + (plan.T.sums * (gains - heights)).sum())
