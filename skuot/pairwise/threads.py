@@ -25,9 +25,15 @@ _controller = cache(ThreadpoolController)
 
 
 def thread_limit() -> int:
-    """The tightest limit on BLAS or OpenMP, which joblib and threadpoolctl set."""
-    libraries = _controller().lib_controllers
-    return min((lib.num_threads for lib in libraries), default=os.cpu_count() or 1)
+    """The tighter of the limits that joblib and threadpoolctl set on BLAS and OpenMP.
+
+    Each is the most that any library allows, since some packages bring a serial BLAS.
+    """
+    limits: dict[str, int] = {}
+    for library in _controller().lib_controllers:
+        api = library.user_api
+        limits[api] = max(limits.get(api, 1), library.num_threads)
+    return min(limits.values(), default=os.cpu_count() or 1)
 
 
 def count_workers(n_rows: int, work_per_row: float) -> int:

@@ -61,8 +61,9 @@ def test_weights_are_repetition_in_any_order(template, seed):
     repeated = clone(template).fit(X[rows], Y[columns])
     assert_allclose(repeated.transform(X), weighted.transform(X), atol=1e-5)
     expected = (weighted.plan_.toarray() / counts[:, None])[np.ix_(rows, columns)]
-    # Where pieces coincide the exact plan is not unique.
-    assert_allclose(repeated.plan_.toarray(), expected, atol=1e-4)
+    assert_allclose(repeated.plan_.T @ X[rows], expected.T @ X[rows], atol=1e-6)
+    if template.epsilon:  # Where pieces coincide, the exact plan has only those unique.
+        assert_allclose(repeated.plan_.toarray(), expected, atol=1e-6)
 
 
 def test_plan_acts_as_its_matrix(model, rng):

@@ -1,6 +1,7 @@
 import multiprocessing
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +22,14 @@ def large_job(seed):
 def test_threadpoolctl_sets_the_limit(limit):
     with threadpool_limits(limit):
         assert count_workers(1000, 1e9) == limit
+
+
+def test_a_serial_library_is_no_limit(monkeypatch):
+    found = [("blas", 1), ("blas", 4), ("openmp", 8)]
+    libraries = [SimpleNamespace(user_api=api, num_threads=n) for api, n in found]
+    controller = SimpleNamespace(lib_controllers=libraries)
+    monkeypatch.setattr("skuot.pairwise.threads._controller", lambda: controller)
+    assert count_workers(1000, 1e9) == 4
 
 
 def test_joblib_sets_the_limit():
