@@ -81,7 +81,11 @@ class PiecewiseObjective:
         drop, got, got_bend = expand(marginals.columns, t)
         # Too weak to slow a point that has mass, this holds the others in place.
         damping = 1e-6 * (1 + sent_bend.sum() + got_bend.sum()) / max(len(r), m)
-        sent_bend, got_bend = sent_bend + damping, got_bend + damping
+        # Where the optimum is not unique even that would leave points with mass on the
+        # edge of a tie. Freed, they go to the middle, as interior-point methods do.
+        freed = damping if self.shape.conic else 1e-5 * damping
+        sent_bend = sent_bend + np.where(sent * len(r) > 1e-3, freed, damping)
+        got_bend = got_bend + np.where(got * m > 1e-3, freed, damping)
         width = d if self.shape.softness else 0
         source_model = Model(
             np.column_stack([sent, np.zeros((len(r), width))]),

@@ -23,7 +23,7 @@ from skuot.solvers.interpolation import (
 from skuot.solvers.piecewise import PiecewiseObjective
 from skuot.solvers.problem import Problem
 from skuot.solvers.progress import Progress
-from skuot.solvers.qp import ProgramSolver
+from skuot.solvers.qp import ProgramError, ProgramSolver
 from skuot.solvers.solution import Solution, Start
 
 MAX_PAIRS = 20_000**2
@@ -63,14 +63,20 @@ def solve_exact(
     solver = ProgramSolver(qp_solver, suits_osqp)
 
     # The smoothed fit ignores the cones, so with them it is only a rough start.
-    scale = 1.0 if shape.conic else blur
+    # Whether they are solved depends on their scaling, so there are others to try.
+    scales = [1.0, 0.03, 10.0, 1e-3] if shape.conic else [blur]
 
     best, stalled = None, 0
     while True:
         sources, pieces, models = objective.newton_model(sources, pieces)
-        steps, masses = constrained_step(
-            sources, pieces, models, pairs, shape, scale, solver
-        )
+        try:
+            steps, masses = constrained_step(
+                sources, pieces, models, pairs, shape, scales[0], solver
+            )
+        except ProgramError:
+            if not (scales := scales[1:]):
+                raise
+            continue
         sources, pieces = objective.line_search(sources, pieces, steps, pairs)
         solution = objective.certify(pieces, pairs, masses)
         progress.record(solution.error)

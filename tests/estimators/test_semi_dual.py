@@ -55,10 +55,13 @@ def test_the_gap_is_a_true_bound_when_stopped_early(rho, monkeypatch):
 
 
 @pytest.mark.parametrize("rho", [np.inf, 2.0])
-@pytest.mark.parametrize("d", [1, 2, 6])
+@pytest.mark.parametrize(
+    ("d", "seed"), [(1, 1), (1, 4), (1, 7), (1, 11), (2, 2), (6, 6)]
+)
 @pytest.mark.parametrize("factor", [1e-3, 7.0])
-def test_fit_transform_is_stable_on_kinks(d, rho, factor):
-    data = make_transport(150, d, random_state=d)
+def test_fit_transform_is_stable_on_kinks(d, seed, rho, factor):
+    # On a line, equal sizes and weights leave the optimal potential far from unique.
+    data = make_transport(150, d, random_state=seed)
     expected = SemiDualUOT(rho=rho).fit_transform(data.source, data.target)
     model = SemiDualUOT(rho=rho * factor**2)
     moved = model.fit_transform(factor * data.source, factor * data.target)
