@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
@@ -33,7 +34,15 @@ def all_or_nothing(fit: Method) -> Method:
 
 @contextmanager
 def track(estimator: Any, max_iter: int) -> Iterator[Progress]:
-    """A solver's budget, shown as a progress bar if the estimator is ``verbose``."""
+    """A solver's budget. Its record becomes the estimator's, ``n_iter_`` included."""
+    with _progress(estimator, max_iter) as progress:
+        yield progress
+    estimator._residuals = np.array(progress.history)
+    estimator.n_iter_ = len(progress.history)
+
+
+@contextmanager
+def _progress(estimator: Any, max_iter: int) -> Iterator[Progress]:
     if not estimator.verbose:
         yield Progress(max_iter)
         return

@@ -14,6 +14,7 @@ from skuot.estimators._fitting import warn_if_unconverged
 from skuot.estimators._validation import POSITIVE
 from skuot.inverse.loss import Loss
 from skuot.inverse.metric import listing
+from skuot.inverse.summary import pair_label
 from skuot.penalties import Penalty, Regulariser
 from skuot.solvers.hadamard import solve_hadamard
 from skuot.solvers.optimality import Estimate
@@ -78,7 +79,7 @@ def check_identified(defects: list[str], penalised: bool, depth: int = 4) -> Non
 
 def separation_error(what: str, names: Sequence[Any] | Array) -> ValueError:
     """The error for a likelihood without a maximum."""
-    labels = [" × ".join(name) if isinstance(name, tuple) else name for name in names]
+    labels = [pair_label(name) for name in names]
     return ValueError(
         f"Perfect separation: {what}, so the likelihood grows without end along "
         f"{listing(labels)}. Set alpha > 0, or drop those features."

@@ -112,7 +112,6 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         self._source_divergence = problem.source.divergence
         self.plan_ = Plan(solution.plan, source.merge, target.merge)
         self.cost_ = frame.unit * (solution.cost + constant)
-        self.n_iter_ = len(progress.history)
         return self
 
     def _start(self, target: Sample) -> Start | None:
@@ -247,12 +246,11 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         ndarray of shape (n_samples,)
             Its values.
         """
+        rows, frame = self._read(X), self._frame
+        value = self._solution.potential.value
         return in_batches(
-            lambda x: self._frame.potential(x, self._values(x)), self._read(X)
+            lambda x: frame.potential(x, value(frame.source(x), self._device)), rows
         )
-
-    def _values(self, x: Array) -> Array:
-        return self._solution.potential.value(self._frame.source(x), self._device)
 
     def mass(self, X: ArrayLike) -> Array:
         """The mass transported from each point, over the mass it was given.
@@ -273,7 +271,9 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
             return np.ones(len(rows))
 
         def ratio(x: Array) -> Array:
-            excess = self._values(x) - self._frame.source_offsets(self._frame.source(x))
+            x = self._frame.source(x)
+            values = self._solution.potential.value(x, self._device)
+            excess = values - self._frame.source_offsets(x)
             log_ratio = self._source_divergence.log_ratio(excess, self._blur())
             return np.exp(np.minimum(log_ratio, 700.0))
 

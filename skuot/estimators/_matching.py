@@ -33,7 +33,7 @@ from skuot.inverse.fitted import FittedCost
 from skuot.inverse.loss import Loss, Market
 from skuot.inverse.matches import Matches
 from skuot.inverse.summary import Saliency, Summary, rank_test
-from skuot.pairwise.stream import usable_device
+from skuot.pairwise import usable_device
 from skuot.penalties import NuclearNorm, Penalty, Support
 from skuot.plans import MAX_DENSE_ENTRIES, Plan
 from skuot.solvers.optimality import Estimate
@@ -85,7 +85,7 @@ class BaseMatching(TransformerMixin, BaseEstimator):
         self._fit, self._unit, self.alpha_ = fit, float(self.epsilon), float(alpha)
         self.coef_ = self._unit * fit.shaped(fit.coef)
         self.affinity_ = 0.0 - self.coef_
-        self.n_iter_, self.history_ = len(progress.history), np.array(progress.history)
+        self.history_ = self._residuals
 
     def _clear(self, loss: Loss) -> Estimate:
         progress = Progress(self.max_iter)
@@ -93,9 +93,17 @@ class BaseMatching(TransformerMixin, BaseEstimator):
         check_estimate(self, estimate, progress)
         return estimate
 
-    def _two_sides(self, X: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+    def _coef_names(self) -> list[Any]:
+        return self._fit.basis.names(*trait_names(self))
+
+    def _read_sides(
+        self, X: ArrayLike, y: ArrayLike, gaps: bool
+    ) -> tuple[Array, Array]:
         check_is_fitted(self)
-        x, y = read_sources(self, X, False, False), read_targets(self, y, False, False)
+        return read_sources(self, X, False, gaps), read_targets(self, y, False, gaps)
+
+    def _two_sides(self, X: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+        x, y = self._read_sides(X, y, gaps=False)
         if len(x) * len(y) > MAX_DENSE_ENTRIES:
             raise ValueError(
                 f"A matrix of {len(x):,} by {len(y):,} is past the limit of "
@@ -216,7 +224,7 @@ class BaseMatching(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         fit, coef = self._fit, self.coef_.ravel()
-        names = fit.basis.names(*trait_names(self))
+        names = self._coef_names()
         title = f"Cost (minus affinity) from {fit.matches.count:,.10g} pairs"
         errors = (
             "Sandwich errors." if fit.robust else "Errors from the inverse Hessian."
@@ -237,7 +245,7 @@ class BaseMatching(TransformerMixin, BaseEstimator):
         free = np.r_[coef != 0, np.ones(len(fit.coef) - len(coef), bool)]
         progress, loss = Progress(self.max_iter), fit.loss(usable_device(self.device))
         estimate = minimise(loss, Support(free), "sista", fit.point, self.tol, progress)
-        check_estimate(self, estimate, progress, fit.basis.names(*trait_names(self)))
+        check_estimate(self, estimate, progress, self._coef_names())
         stderr = np.sqrt(np.diag(fit.at(estimate).covariance_on(free)))
         coef = estimate.coef[free][: len(names)]
         note = f"{errors} {_inverse.REFIT_NOTE}"

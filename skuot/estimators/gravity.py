@@ -193,7 +193,7 @@ class GravityOT(RegressorMixin, BaseEstimator):
         with track(self, self.max_iter) as progress:
             estimate = self._minimise(flows, penalty, self.solver, start, progress)
         (clearing,) = estimate.state.clearings
-        self.coef_, self.n_iter_ = estimate.coef.copy(), len(progress.history)
+        self.coef_ = estimate.coef.copy()
         self.n_dropped_ = table.n_rows - len(flows.order)
         self._centre, self._indices, self._blocs = (
             flows.centre,
@@ -223,6 +223,9 @@ class GravityOT(RegressorMixin, BaseEstimator):
         estimate = minimise(flows.loss, penalty, solver, start, self.tol, progress)
         check_estimate(self, estimate, progress, self.cost_features_)
         return estimate
+
+    def _coef_names(self) -> list[str]:
+        return list(self.cost_features_)
 
     def _cost(self, features: Array) -> Array:
         return mix(self.coef_[None], features - self._centre[:, None])[0]

@@ -191,7 +191,7 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 self._landscapes.append(landscape)
                 alphas.append(alpha)
         shown = slice(None) if self._varies else 0
-        self.powers_, self.n_iter_ = landscape.terms.powers, len(progress.history)
+        self.powers_ = landscape.terms.powers
         self.coef_ = np.array([v.monomials() for v in self._landscapes])[shown]
         self.bandwidth_ = np.array(
             [v.scale * v.terms.bandwidth for v in self._landscapes]

@@ -16,6 +16,11 @@ from skuot.inverse.curvature import invert
 _NUMBER = "{:.4g}".format
 
 
+def pair_label(name: str | tuple[str, str]) -> str:
+    """The name of a coefficient, which for a product of traits is a pair."""
+    return " × ".join(name) if isinstance(name, tuple) else name
+
+
 @dataclass(frozen=True, repr=False)
 class Summary:
     """A table of estimates that prints with its title and notes.
