@@ -8,8 +8,6 @@ cells into another type. An unbalanced one need not. These batches are close to 
 with, so the differences in accuracy are small.
 """
 
-import time
-
 import matplotlib.pyplot as plt
 import numpy as np
 from sklearn import clone
@@ -19,7 +17,6 @@ from sklearn.neighbors import KNeighborsClassifier
 from skuot import SemiDualUOT
 from skuot.datasets import fetch_cytometry
 
-start = time.perf_counter()
 data = fetch_cytometry()
 spread = np.sqrt(data.target.var(axis=0).sum())
 yale, stanford = ((s - s.mean(axis=0)) / spread for s in (data.source, data.target))
@@ -60,5 +57,4 @@ for axis, (name, cells) in zip(axes, versions.items(), strict=True):
     axis.set(title=f"{name}: accuracy {1 - wrong.mean():.3f}", xlabel="CCR7")
 axes[0].set_ylabel("CD45RA")
 axes[0].legend(markerscale=6, loc="lower left")
-figure.savefig("cytometry.png")
-print(f"Saved cytometry.png after {time.perf_counter() - start:.0f} s")
+plt.show()

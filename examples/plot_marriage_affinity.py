@@ -7,32 +7,43 @@ Dupuy and Galichon (2014), and as an ℓ1 penalty thins it out.
 """
 
 import matplotlib.pyplot as plt
+import numpy as np
 
-from skuot import InverseOT, InverseOTCV, inverse_ot_path
+from skuot import InverseOT, InverseOTCV
 from skuot.datasets import fetch_marriage
+from skuot.plotting import AffinityDisplay, PathDisplay
 
 data = fetch_marriage()
 X, y = ((side - side.mean()) / side.std() for side in (data.husbands, data.wives))
 full, sparse = InverseOT(alpha=0).fit(X, y), InverseOT().fit(X, y)
 print(sparse.summary(refit=True))
-print(full.rank_test())
 
-figure, axes = plt.subplots(1, 3, figsize=(14, 4.8), layout="constrained")
-for axis, model in zip(axes, (full, sparse), strict=False):
-    image = axis.imshow(model.affinity_, cmap="RdBu_r", vmin=-0.4, vmax=0.4)
-    axis.set_xticks(range(10), y.columns, rotation=90)
-    axis.set_yticks(range(10), X.columns if model is full else [""] * 10)
-    axis.set(xlabel="wife", title=f"Affinity at alpha = {model.alpha_:.2g}")
+# %%
+# Like attracts like, above all in education. Dots mark what is significant at 5%.
+figure, axes = plt.subplots(1, 2, figsize=(11, 5.2), sharey=True, layout="constrained")
+for axis, model in zip(axes, (full, sparse), strict=True):
+    AffinityDisplay.from_estimator(model, ax=axis, limit=0.3, colorbar=model is sparse)
+    axis.set(xlabel="wife", title=f"alpha = {model.alpha_:.2g}")
 axes[0].set_ylabel("husband")
-significant = abs(full.coef_) > 1.96 * full.stderr_
-axes[0].plot(*significant.T.nonzero(), "k.", label="significant at 5%")
-axes[0].legend(loc="lower left", fontsize=8)
-figure.colorbar(image, ax=axes[1], shrink=0.8, extend="max")
 
-alphas, coefs = inverse_ot_path(X, y)
-axes[2].semilogx(alphas, -coefs.reshape(len(alphas), -1), linewidth=0.8)
-axes[2].axvline(sparse.alpha_, color="k", linestyle="--", label="auto")
-axes[2].axvline(InverseOTCV().fit(X, y).alpha_, color="k", linestyle=":", label="CV")
-axes[2].set(xlabel="alpha", ylabel="affinity", title="The path")
-axes[2].legend()
+# %%
+# Cross-validation picks a weaker penalty than ``"auto"``: it aims to predict, and not
+# to select. The saliency splits the affinity into independent indices of attraction.
+figure, (left, middle, right) = plt.subplots(
+    1, 3, figsize=(13, 4.4), width_ratios=[3, 2, 2], layout="constrained"
+)
+PathDisplay.from_estimator(InverseOTCV().fit(X, y), X, y, ax=left, n_named=5)
+left.set_title("The path, and the cross-validated alpha")
+saliency = full.saliency()
+middle.bar(range(1, 11), 100 * saliency.shares)
+middle.set(xlabel="index", ylabel="% of the affinity", title="No one index explains it")
+for shift, side, loadings in (
+    (-0.2, "husband", saliency.source_loadings),
+    (0.2, "wife", saliency.target_loadings),
+):
+    right.barh(np.arange(10) + shift, loadings[0], 0.4, label=side)
+right.set(yticks=range(10), yticklabels=X.columns, title="The first is education")
+right.invert_yaxis()
+right.legend()
+print(full.rank_test())
 plt.show()

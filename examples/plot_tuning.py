@@ -13,6 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 from skuot import SemiDualUOT
 from skuot.datasets import make_transport
+from skuot.plotting import MapDisplay
 
 data = make_transport(1000, random_state=0)
 X, Y = data.source, data.target
@@ -36,13 +37,8 @@ scores, chosen = search.cv_results_["mean_test_score"], search.best_index_
 print(f"Its error is {errors[chosen] / min(errors):.2f} times the best of the grid.")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 5), layout="constrained")
-moved = best.transform(new)
-left.scatter(*Y.T, s=8, color="tab:orange", label="target")
-left.scatter(*moved.T, s=4, color="tab:blue", label="new points, moved")
-arrows = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.003}
-left.quiver(*new[:60].T, *(moved - new)[:60].T, color="0.3", **arrows)
-left.set(title="The chosen map", aspect="equal")
-left.legend()
+MapDisplay.from_estimator(best, new, Y, ax=left)
+left.set_title("The chosen map, at new points")
 right.scatter(scores, errors, label="a candidate (λ, ε)")
 right.scatter(scores[chosen], errors[chosen], marker="*", s=250, label="chosen")
 right.set(xlabel="held-out score", ylabel="true squared error", yscale="log")

@@ -104,7 +104,7 @@ class AffinityDisplay(Display):
         ax : Matplotlib axes, default=None
             By default those of a new figure.
         limit : float, default=None
-            The colours run from minus this to this; by default the largest entry's size.
+            The colours run from minus this to this; by default they span the entries.
         colorbar : bool, default=True
             Show their scale.
 

@@ -127,6 +127,6 @@ class PathDisplay(Display):
             self.mark_ = ax.axvline(self.alpha, color="k", linestyle="--", label=label)
             named.append(self.mark_)
         if named:
-            self._legend(named, fontsize="small", loc="upper right")
+            self._legend(named, fontsize="small")
         ax.set(xlabel="alpha", ylabel="affinity")
         return self

@@ -1,0 +1,37 @@
+"""
+When the ℓ1 penalty finds the support
+=====================================
+
+Two traits attract a partner, and a third, correlated with both, does not. Whether more
+pairs lead the penalty to drop the third is decided by the margin of the dual
+certificate, which can be computed before any data are drawn.
+"""
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+from skuot import InverseOT
+from skuot.datasets import make_gaussian_matches
+from skuot.diagnostics import gaussian_certificate
+from skuot.plotting import PathDisplay
+
+theta, sizes = np.array([[-0.4], [-0.4], [0.0]]), [100, 300, 1000, 3000]
+figure, axes = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
+for axis, link in zip(axes[1:], (0.3, 0.65), strict=True):
+    covariance = np.array([[1, 0, link], [0, 1, link], [link, link, 1]])
+    name = f"correlation {link}: margin {gaussian_certificate(theta, covariance).margin:.2f}"
+    found = np.zeros((len(sizes), 30))
+    for k, seed in np.ndindex(found.shape):
+        X, y, _ = make_gaussian_matches(
+            sizes[k], coef=theta, x_covariance=covariance, random_state=seed
+        )
+        model = InverseOT().fit(X, y)
+        found[k, seed] = (np.sign(model.coef_) == np.sign(theta)).all()
+    axes[0].semilogx(sizes, found.mean(axis=1), "o-", label=name)
+    PathDisplay.from_estimator(model, X, y, ax=axis)
+    axis.set_title(name)
+axes[0].set(
+    xlabel="pairs", ylabel="share of 30 draws", title="Exactly the true support"
+)
+axes[0].legend()
+plt.show()
