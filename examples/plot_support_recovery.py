@@ -19,7 +19,8 @@ theta, sizes = np.array([[-0.4], [-0.4], [0.0]]), [100, 300, 1000, 3000]
 figure, axes = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
 for axis, link in zip(axes[1:], (0.3, 0.65), strict=True):
     covariance = np.array([[1, 0, link], [0, 1, link], [link, link, 1]])
-    name = f"correlation {link}: margin {gaussian_certificate(theta, covariance).margin:.2f}"
+    margin = gaussian_certificate(theta, covariance).margin
+    name = f"correlation {link}: margin {margin:.2f}"
     found = np.zeros((len(sizes), 30))
     for k, seed in np.ndindex(found.shape):
         X, y, _ = make_gaussian_matches(

@@ -1,0 +1,183 @@
+"""Every estimator, with data for it and a call of each of its public methods.
+
+The property tests and both sweeps run over ``ENTRIES``, so a new estimator or solver
+needs only a line there.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import clone
+
+from skuot import (
+    GravityOT,
+    InverseJKO,
+    InverseOT,
+    InverseOTCV,
+    SemiDualUOT,
+    SinkhornUOT,
+)
+
+
+class Data(NamedTuple):
+    X: Any
+    y: Any
+
+
+def draw_samples(n, d, rng):
+    """Skewed, correlated samples of unit spread; the target has two uneven groups."""
+    mixing = np.random.default_rng(d).normal(size=(2, d, d)) / np.sqrt(d) + np.eye(d)
+    X = (rng.gamma(4, 0.5, (n, d)) - 2) @ mixing[0]
+    y = rng.logistic(0, 0.4, (n, d)) @ mixing[1] + (rng.random((n, 1)) < 0.3) * 1.5
+    return Data(X / np.sqrt(2 * d), y / np.sqrt(2 * d))
+
+
+def draw_matches(n, d, rng):
+    """Skewed traits, of which the first three attract their like."""
+    X = rng.gamma(4, 0.5, (n, d))
+    return Data(X, 0.5 * X * (np.arange(d) < 3) + rng.logistic(0, 0.5, (n, d)))
+
+
+def draw_flows(n, d, rng):
+    """About n noisy flows, some zero, after two columns of labels."""
+    side = round(n**0.5)
+    i, j = np.indices((side, side)).reshape(2, -1)
+    sizes, features = (
+        np.random.default_rng(side).normal(size=side),
+        rng.random((len(i), d)),
+    )
+    logs = 3 + sizes[i] + sizes[j] - 2 * (features - 0.5) @ (0.5 ** np.arange(d))
+    flows = rng.poisson(np.exp(logs) * rng.gamma(2, 0.5, len(i)))
+    return Data(np.c_[i, j, features], 1.0 * flows)
+
+
+def draw_snapshots(n, d, rng):
+    """Three snapshots, n points in all, that contract towards two points."""
+    time, X = np.arange(n) % 3 / 2, rng.logistic(0, 0.55, (n, d))
+    X[:, 0] += time * np.tanh(2 * X[:, 0]) / 2
+    return Data(X * np.exp(-time[:, None] / 2), time)
+
+
+def map_calls(model, X, y):
+    calls = {
+        name: partial(getattr(model, name), points)
+        for name, points in (
+            ("transform", X),
+            ("inverse_transform", y),
+            ("potential", X),
+            ("potential_bounds", X),
+            ("conjugate", y),
+            ("mass", X),
+        )
+        if hasattr(model, name)
+    }
+    if hasattr(model, "transfer"):
+        calls["transfer"] = lambda: model.transfer(X, np.ones(model.plan_.shape[1]))
+    if hasattr(model, "plan_"):
+        calls["plan_ @"] = lambda: np.sort(model.plan_ @ np.ones(model.plan_.shape[1]))
+    return calls | {"score": partial(model.score, X, y)}
+
+
+def matching_calls(model, X, y):
+    calls = {
+        "transform": partial(model.transform, X),
+        **{
+            name: partial(getattr(model, name), X, y)
+            for name in ("cost", "coupling", "score")
+        },
+        "summary": lambda: model.summary(refit=True).table.coef,
+    }
+    if model.basis == "bilinear":
+        calls["saliency"] = lambda: model.saliency().shares
+        if not model.alpha_:
+            calls["rank_test"] = lambda: model.rank_test().statistic
+    return calls
+
+
+def gravity_calls(model, X, y):
+    return {
+        "predict": partial(model.predict, X),
+        "score": partial(model.score, X, y),
+        "summary": lambda: model.summary(refit=True).table.coef,
+    }
+
+
+def flow_calls(model, X, y):
+    start = model.times_[0]
+    return {
+        **{
+            name: partial(getattr(model, name), X, start)
+            for name in ("transform", "potential", "potential_gradient")
+        },
+        "trajectory": partial(model.trajectory, X),
+        "score": partial(model.score, X, y),
+    }
+
+
+class Family(NamedTuple):
+    draw: Callable
+    calls: Callable
+    """The methods of a fitted estimator on X and y. The first maps rows to rows."""
+    labels: int = 0
+    """How many of X's first columns are not coordinates."""
+
+
+MAP = Family(draw_samples, map_calls)
+MATCHING = Family(draw_matches, matching_calls)
+GRAVITY = Family(draw_flows, gravity_calls, labels=2)
+FLOW = Family(draw_snapshots, flow_calls)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    family: Family
+    template: Any
+    usual: int
+    """A usual number of rows."""
+    lacks: str = ""
+    """The invariances that it does not claim."""
+    accuracy: float = 1e-4
+    """How closely two fits of one problem agree, relative to the largest value."""
+
+    def new(self, **parameters):
+        return clone(self.template).set_params(**parameters)
+
+    def draw(self, n, d, seed):
+        return self.family.draw(n, d, np.random.default_rng(seed))
+
+    def predict(self, model, data):
+        return next(iter(self.family.calls(model, *data).values()))()
+
+    def results(self, model, data):
+        calls = self.family.calls(model, *data)
+        return {name: np.asarray(call()) for name, call in calls.items()}
+
+
+_gravity = partial(GravityOT, origin=0, destination=1)
+# Folds follow the rows; ℓ1 and ridge penalties follow the axes.
+ENTRIES = [
+    Entry("sinkhorn", MAP, SinkhornUOT(), 1000),
+    Entry("sinkhorn-kl", MAP, SinkhornUOT(0.01, rho=0.5), 1000),
+    Entry("smoothed", MAP, SemiDualUOT(epsilon=0.02), 1000),
+    Entry("smoothed-kl", MAP, SemiDualUOT(epsilon=0.02, rho=0.5), 1000),
+    Entry("exact", MAP, SemiDualUOT(), 300),
+    Entry("exact-kl", MAP, SemiDualUOT(rho=0.5), 300),
+    Entry("inverse", MATCHING, InverseOT(), 1000, "rotation"),
+    Entry("inverse-ml", MATCHING, InverseOT(0), 1000),
+    Entry(
+        "inverse-absolute",
+        MATCHING,
+        InverseOT(basis="absolute-difference"),
+        300,
+        "rotation",
+    ),
+    Entry("inverse-cv", MATCHING, InverseOTCV(), 500, "rotation order weights"),
+    Entry("gravity", GRAVITY, _gravity(), 30_000, "weights"),
+    Entry("gravity-l1", GRAVITY, _gravity(0.01), 30_000, "rotation weights"),
+    Entry("jko", FLOW, InverseJKO(), 1000, "rotation", 1e-3),
+    Entry("jko-quadratic", FLOW, InverseJKO(0, basis="quadratic"), 1000, "", 1e-3),
+]
