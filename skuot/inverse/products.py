@@ -6,7 +6,7 @@ BLAS wakes threads even for small ones, which then spin against the primitive's.
 import numpy as np
 
 from skuot._typing import Array
-from skuot.pairwise.simd import kernel
+from skuot.pairwise.compiler import kernel
 from skuot.pairwise.tiles import dot
 
 _WORTH_BLAS = 1e8

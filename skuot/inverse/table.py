@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from skuot._typing import Array
 from skuot.inverse.curvature import two_way_effects
 from skuot.inverse.loss import Clearing, Sums
-from skuot.pairwise.simd import kernel
+from skuot.pairwise.compiler import kernel
 from skuot.pairwise.threads import count_workers, for_row_ranges
 
 _WORK_PER_PAIR = 150

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from skuot._typing import Array
-from skuot.pairwise.simd import UNDERFLOW, aligned_empty, kernel, pack, unpack
+from skuot.pairwise.compiler import kernel
+from skuot.pairwise.simd import UNDERFLOW, aligned_empty, pack, unpack
 from skuot.pairwise.threads import count_workers, for_row_ranges
 from skuot.pairwise.tiles import (
     BLOCK_ROWS,

@@ -5,7 +5,8 @@ from functools import cache
 import numpy as np
 
 from skuot._typing import Array
-from skuot.pairwise.simd import aligned_empty, kernel, lane_max, load, pack, store
+from skuot.pairwise.compiler import kernel
+from skuot.pairwise.simd import aligned_empty, lane_max, load, pack, store
 from skuot.pairwise.threads import for_row_ranges
 from skuot.pairwise.tiles import BLOCK_ROWS, multiply
 

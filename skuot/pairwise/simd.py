@@ -9,22 +9,18 @@ An (m, k) matrix is packed as an array of shape (panels, k, lanes), so that
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike
 
 from skuot._typing import Array
-
-kernel = partial(
-    njit, nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc"}
-)
+from skuot.pairwise.compiler import kernel as kernel
 
 # Four vectors of running sums must leave registers to spare.
 _features = config.CPU_FEATURES

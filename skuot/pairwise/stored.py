@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from skuot._typing import Array
+from skuot.pairwise.compiler import kernel
 from skuot.pairwise.cpu import Stream, gather_columns
 from skuot.pairwise.simd import (
     aligned_empty,
-    kernel,
     lane_max,
     lane_sum,
     load,

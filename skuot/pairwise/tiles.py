@@ -7,9 +7,9 @@ Columns come packed (see ``simd``) and logarithms are to base 2. A *block* has s
 import numpy as np
 
 from skuot._typing import Array
+from skuot.pairwise.compiler import kernel, routine
 from skuot.pairwise.simd import (
     exp2,
-    kernel,
     lane_max,
     lane_sum,
     load,
@@ -32,7 +32,7 @@ def dot(a: Array, b: Array) -> float:
     return total
 
 
-@kernel
+@routine
 def highest(block: Array, r: int) -> tuple[int, float]:
     """The column of row r's first maximum, and the maximum."""
     panel, top = 0, -np.inf
@@ -83,7 +83,7 @@ def multiply(
             store(out, p, r, s0)
 
 
-@kernel
+@routine
 def add_inner_products(
     block: Array, values: Array, first: int, last: int, out: Array
 ) -> None:
@@ -109,7 +109,7 @@ def add_inner_products(
             out[r, k] += lane_sum(s0)
 
 
-@kernel
+@routine
 def exponentiate(
     u: Array, v: Array, bias: Array, block: Array, shifts: Array, lse: Array
 ) -> None:
@@ -144,7 +144,7 @@ def exponentiate(
         lse[r] = shifts[tile - 1, r] + np.log2(lse[r])
 
 
-@kernel
+@routine
 def softmax_scales(shifts: Array, lse: Array) -> None:
     """Turn ``shifts`` into the factors that make a block's rows sum to one."""
     for r in range(len(lse)):
@@ -156,13 +156,13 @@ def softmax_scales(shifts: Array, lse: Array) -> None:
             shifts[tile, r] = scale
 
 
-@kernel
+@routine
 def empty_shifts(panels: int) -> Array:
     """Room for one number per tile and row of a block."""
     return np.empty(((panels + TILE_PANELS - 1) // TILE_PANELS, BLOCK_ROWS))
 
 
-@kernel
+@routine
 def admit_weight(log_weight: float, level: Array, sums: Array) -> float:
     """A row's weight relative to 2 ** ``level[0]``, the unit ``sums`` are kept in.
 

@@ -9,10 +9,10 @@ few of the former; small ε leaves few pieces with any curvature.
 import numpy as np
 
 from skuot._typing import Array
+from skuot.pairwise.compiler import kernel, routine
 from skuot.pairwise.simd import (
     aligned_empty,
     exp2,
-    kernel,
     lane_max,
     lane_sum,
     load,
@@ -25,7 +25,7 @@ from skuot.pairwise.threads import for_row_ranges
 from skuot.pairwise.tiles import LOG2_E, add_inner_products, dot, multiply
 
 
-@kernel
+@routine
 def _weigh(
     scores: Array, rates: Array, length: float, sharpness: float, weights: Array
 ) -> tuple[float, float, float, float]:
@@ -50,7 +50,7 @@ def _weigh(
     return top, mass, mean, max(lane_sum(second) / mass - mean * mean, 0.0)
 
 
-@kernel
+@routine
 def _gather(
     packed: Array, weights: Array, least: float, few: Array, kept: Array
 ) -> int:
@@ -72,7 +72,7 @@ def _gather(
     return count // lanes
 
 
-@kernel
+@routine
 def _newton_step(
     packed: Array,
     weights: Array,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skuot._typing import Array
-from skuot.pairwise.simd import kernel
+from skuot.pairwise.compiler import kernel
 from skuot.pairwise.tiles import dot
 
 _MOST_BACKTRACKS = 30

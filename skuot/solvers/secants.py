@@ -12,7 +12,7 @@ from skuot._typing import Array
 from skuot.inverse.deflation import Deflation
 from skuot.inverse.loss import State
 from skuot.inverse.products import inner, mix
-from skuot.pairwise.simd import kernel
+from skuot.pairwise.compiler import kernel
 from skuot.pairwise.tiles import dot
 from skuot.solvers.optimality import Optimality
 from skuot.solvers.subproblem import Hessian, minimise_model
@@ -36,7 +36,8 @@ def _admit(steps: Array, changes: Array, slot: int, step: Array, change: Array) 
         weight, row = dot(steps[k], change), steps[k]
         for j in range(len(step)):
             row[j] -= weight * step[j]
-    steps[slot], changes[slot] = step, change
+    for j in range(len(step)):  # Assigning whole rows takes a second to compile.
+        steps[slot, j], changes[slot, j] = step[j], change[j]
 
 
 class Secants:

@@ -1,0 +1,38 @@
+import importlib
+import sys
+
+from skuot.pairwise.compiler import kernel
+
+CALLER = """
+from callee import factor
+from skuot.pairwise.compiler import kernel
+
+@kernel
+def scale(x):
+    return factor() * x
+"""
+CALLEE = """
+from skuot.pairwise.compiler import routine
+
+@routine
+def factor():
+    return {}
+"""
+
+
+def test_the_cache_is_reused_until_a_callee_changes(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "caller.py").write_text(CALLER)
+    results = []
+    for factor in 2, 2, 3:
+        (tmp_path / "callee.py").write_text(CALLEE.format(factor))
+        importlib.invalidate_caches()
+        scale = importlib.import_module("caller").scale
+        results.append((scale(5), len(scale.stats.cache_hits)))
+        del sys.modules["caller"], sys.modules["callee"]
+    assert results == [(10, 0), (10, 1), (15, 0)]
+
+
+def test_a_kernel_with_nowhere_to_be_cached_still_runs():
+    assert kernel(eval("lambda x: 2 * x"))(4) == 8
