@@ -8,9 +8,11 @@ from skuot.estimators.inverse_ot import InverseOT
 from skuot.estimators.inverse_ot_cv import InverseOTCV, inverse_ot_path
 from skuot.estimators.semi_dual import SemiDualUOT
 from skuot.estimators.sinkhorn import SinkhornUOT
+from skuot.estimators.ssnb import SSNB
 
 __version__ = version("skuot")
 __all__ = [
+    "SSNB",
     "GravityOT",
     "InverseJKO",
     "InverseOT",

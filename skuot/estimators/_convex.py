@@ -40,15 +40,17 @@ class ConvexMap(BaseMap):
             strength = min(float(least), self.smoothness / 2)
         else:
             strength = float(self.strong_convexity)
-        if self.smoothness <= strength:
+        if self.smoothness < strength:
             raise ValueError(
-                f"smoothness={self.smoothness} must exceed strong_convexity={strength}."
+                f"smoothness={self.smoothness} is below strong_convexity={strength}: "
+                "no map stretches every direction by at least one and at most the other."
             )
         self.strong_convexity_ = strength
         centre = (strength * frame.source_mean - frame.target_mean) / frame.target_scale
+        width = self.smoothness - strength
         return ConvexClass(
             strength / frame.slope,
-            frame.slope / (self.smoothness - strength),
+            frame.slope / width if width else np.inf,
             centre,
             lipschitz / frame.target_scale,
         )

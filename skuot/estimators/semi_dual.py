@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
+from skuot._typing import Array
 from skuot.estimators._convex import ConvexMap
 from skuot.estimators._map import TransferMixin
 from skuot.estimators._validation import (
@@ -17,11 +18,11 @@ from skuot.estimators._validation import (
 )
 from skuot.frame import Frame
 from skuot.solvers.annealing import solve_entropic
+from skuot.solvers.exact import SOLVERS, default_tolerance, solve_exact
 from skuot.solvers.problem import Problem
+from skuot.solvers.programs import QP_SOLVERS
 from skuot.solvers.progress import Progress
-from skuot.solvers.qp import QP_SOLVERS
 from skuot.solvers.solution import Solution, Start
-from skuot.solvers.working_set import solve_exact
 
 
 class SemiDualUOT(TransferMixin, ConvexMap):
@@ -53,28 +54,34 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         The penalty: :math:`\rho (s \log s - s + 1)` or :math:`\rho (s - 1)^2 / 2` on
         each point's ratio s of transported to given mass.
     smoothness : float, default=inf
-        M, the greatest factor by which the map stretches any direction. It must exceed
-        λ. Like ``lipschitz`` it needs ``epsilon=0``, and slows the fit greatly.
+        M, the greatest factor by which the map stretches any direction. If it equals λ,
+        the map is a scaled translation. Like ``lipschitz`` it holds at every point, and
+        needs ``epsilon=0`` and at most 20,000 distinct points in all.
     lipschitz : float, default=inf
         A bound on :math:`|\nabla f(x) - \lambda x|`.
     model : {"max-affine"}, default="max-affine"
         The family of potentials.
-    solver : {"working-set"}, default="working-set"
-        How the unsmoothed problem is solved.
-    qp_solver : {"auto", "osqp", "clarabel"}, default="auto"
-        What solves its programs. "auto" gives cones, large programs and degenerate
-        ones to Clarabel, and the rest to OSQP.
+    solver : {"working-set", "variable-metric", "frank-wolfe"}, default="working-set"
+        How the unsmoothed problem is solved. The default is by far the quickest. The
+        others are Vacher and Vialard's scheme and its baseline, for studying them;
+        "frank-wolfe" needs a finite ``lipschitz``.
+    qp_solver : {"auto", "osqp", "clarabel", "interior-point"}, default="auto"
+        What solves its programs. OSQP takes no ``smoothness`` or ``lipschitz``.
+        "interior-point" is skuot's own method, which uses their structure. "auto"
+        chooses by the class, the size and the dimension.
     reference : {"normal", "uniform"}, default=None
         Map to this law rather than to a sample: a multivariate quantile transform.
     tol : float or "auto", default="auto"
         If ``epsilon > 0``, the share of the mass that one more update may move; "auto"
         is 1e-6. Otherwise a bound on ``dual_gap_``, relative to the transported mass
         times the product of the samples' spreads; "auto" is 1e-8, or 1e-7 with a finite
-        ``smoothness`` or ``lipschitz``.
+        ``smoothness`` or ``lipschitz``; 1e-4 for "variable-metric" and 1e-2 for
+        "frank-wolfe".
     max_iter : int, default=100000
-        The most passes over the pairs of points or, at ``epsilon=0``, programs.
+        The most passes over the pairs of points or, at ``epsilon=0``, iterates.
     warm_start : bool, default=False
-        Start from the last fit, if it had the same target points.
+        Start from the last fit, if it had the same target points. The paper's solvers
+        cannot.
     random_state : int, RandomState or None, default=0
         Seeds the draw of ``reference``. Nothing else is random.
     verbose : bool, default=False
@@ -94,9 +101,9 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         Only at ``epsilon=0``: the optimal cost is certified to lie between ``cost_``
         and ``cost_ + dual_gap_``.
     n_iter_ : int
-        The number of passes or programs.
+        The number of passes or iterates.
     history_ : ndarray of shape (n_iter_,)
-        The error that ``tol`` bounds, after each.
+        Only at ``epsilon=0``: J after each iterate. The last is ``-cost_``.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -123,7 +130,7 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         "divergence": [StrOptions({"kl", "chi2"})],
         "lipschitz": [POSITIVE_OR_INFINITE],
         "model": [StrOptions({"max-affine"})],
-        "solver": [StrOptions({"working-set"})],
+        "solver": [StrOptions(set(SOLVERS))],
         "qp_solver": [StrOptions(set(QP_SOLVERS))],
         "tol": [POSITIVE, AUTO],
         "warm_start": ["boolean"],
@@ -173,10 +180,9 @@ class SemiDualUOT(TransferMixin, ConvexMap):
     def _refuse_unsupported(self, conic: bool) -> None:
         if conic and self.epsilon:
             raise ValueError("A finite smoothness or lipschitz needs epsilon=0.")
-        if conic and self.qp_solver == "osqp":
+        if self.solver != "working-set" and (self.epsilon or self.warm_start):
             raise ValueError(
-                "A finite smoothness or lipschitz makes cone programs, which "
-                "qp_solver='osqp' cannot solve."
+                f"solver={self.solver!r} needs epsilon=0 and warm_start=False."
             )
         if self.device != "cpu" and not self.epsilon:
             raise ValueError(
@@ -189,7 +195,7 @@ class SemiDualUOT(TransferMixin, ConvexMap):
     ) -> tuple[Solution, float]:
         shape = self._convex_class(problem, frame, self.lipschitz)
         self._refuse_unsupported(shape.conic)
-        default = 1e-6 if self.epsilon else 1e-7 if shape.conic else 1e-8
+        default = 1e-6 if self.epsilon else default_tolerance(self.solver, shape)
         tol = default if isinstance(self.tol, str) else self.tol
         if self.epsilon:
             blur, strength = self.epsilon / frame.unit, shape.strong_convexity
@@ -197,12 +203,20 @@ class SemiDualUOT(TransferMixin, ConvexMap):
                 problem, blur, strength, tol, progress, start=start, device=self.device
             )
         else:
+            methods = {"solver": self.solver, "qp_solver": self.qp_solver}
             solution = solve_exact(
-                problem, shape, tol, progress, qp_solver=self.qp_solver, start=start
+                problem, shape, tol, progress, **methods, start=start
             )
         if solution.gap is not None:
             self.dual_gap_ = frame.unit * solution.gap
         elif hasattr(self, "dual_gap_"):
             del self.dual_gap_
-        self.history_ = np.array(progress.history)
         return solution, tol
+
+    @property
+    def history_(self) -> Array:
+        """J after each iterate."""
+        solution = getattr(self, "_solution", None)
+        if solution is None or solution.costs is None:
+            raise AttributeError("history_ needs a fit with epsilon=0.")
+        return self._frame.unit * (solution.cost - solution.costs) - self.cost_

@@ -69,3 +69,10 @@ class MaxAffine:
         x = inverse(y - slopes)
         values = np.einsum("ij,ij->i", x, y - slopes) / 2 - levels - self.constant
         return values + self.softness * half_squared_norm(slopes), x
+
+
+class ScaledTranslation(MaxAffine):
+    """One piece, which every target shares."""
+
+    def average(self, x: Array, values: Array, device: str = "cpu") -> Array:
+        return np.tile(self.shares @ values, (len(x), 1))

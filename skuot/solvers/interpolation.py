@@ -9,18 +9,16 @@ as sorted keys ``upper * n_lower + lower``.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from skuot._typing import Array
 from skuot.pairwise import top_k
 from skuot.solvers.problem import half_squared_norm
-from skuot.solvers.qp import Program, ProgramSolver
 
-MAX_NONZEROS = 50_000_000
 _VIOLATED = 1e-10
+_LOADED = 0.02
 
 
 @dataclass(frozen=True)
@@ -38,12 +36,28 @@ class ConvexClass:
         """Whether its constraints are more than linear."""
         return self.softness > 0 or self.radius < np.inf
 
+    @property
+    def rigid(self) -> bool:
+        """Whether g must be affine."""
+        return self.softness == np.inf
+
+    @property
+    def central_curvature(self) -> float:
+        """A curvature of g well within its bounds. Where they allow, f's is then 1."""
+        wanted = max(1 - self.strong_convexity, 0.1)
+        return wanted / max(2 * wanted * self.softness, 1.0)
+
+    def quadratic(self, points: Array) -> "Nodes":
+        """Nodes of the g that has the central curvature everywhere."""
+        curvature = self.central_curvature
+        return Nodes(points, curvature * half_squared_norm(points), curvature * points)
+
     def project(self, slopes: Array) -> Array:
         """The nearest admissible slopes."""
         if self.radius == np.inf:
             return slopes
         offsets = slopes - self.centre
-        lengths = np.linalg.norm(offsets, axis=1, keepdims=True)
+        lengths = np.linalg.norm(offsets, axis=-1, keepdims=True)
         return slopes - offsets * (1 - self.radius / np.maximum(lengths, self.radius))
 
 
@@ -60,8 +74,16 @@ class Nodes:
         """The tangents' values at the origin."""
         return self.values - np.einsum("ij,ij->i", self.slopes, self.points)
 
+    def joined(self, other: "Nodes") -> "Nodes":
+        """These nodes, and then the others."""
+        return Nodes(
+            np.r_[self.points, other.points],
+            np.r_[self.values, other.values],
+            np.r_[self.slopes, other.slopes],
+        )
+
     def moved(self, step: Array) -> "Nodes":
-        """Add a step: a row per node, of its value and then its slope if it has one."""
+        """Add a step: a row a node, of its value and then its slope if it has one."""
         slopes = self.slopes + step[:, 1:] if step.shape[1] > 1 else self.slopes
         return replace(self, values=self.values + step[:, 0], slopes=slopes)
 
@@ -106,76 +128,75 @@ def pair_keys(by_upper: tuple[Array, Array], by_lower: tuple[Array, Array]) -> A
     return np.union1d(across[keep_j], down[keep_i])
 
 
-def _rows(entries: Array, columns: Array, width: int) -> Any:
-    """A sparse matrix with the same number of entries in every row."""
-    per_row = columns.shape[-1]
-    starts = np.arange(0, columns.size + 1, per_row)
-    data = np.broadcast_to(entries, columns.shape).ravel()
-    return sparse.csr_array((data, columns.ravel(), starts), (len(starts) - 1, width))
+def loaded_pairs(pairs: Array, multipliers: Array, n_lower: int) -> Array:
+    """Whether each pair's multiplier counts beside the largest at one of its nodes."""
+    peaks = []
+    for nodes in np.divmod(pairs, n_lower):
+        largest = np.zeros(nodes.max() + 1)
+        np.maximum.at(largest, nodes, multipliers)
+        peaks.append(largest[nodes])
+    return multipliers >= _LOADED * np.minimum(*peaks)
 
 
-def constrained_step(
-    upper: Nodes,
-    lower: Nodes,
-    models: list[Model],
-    pairs: Array,
-    shape: ConvexClass,
-    scale: float,
-    solver: ProgramSolver,
-) -> tuple[list[Array], Array]:
-    """The steps that minimise the models, and the multiplier of each pair.
+class Answer(NamedTuple):
+    """A program's solution."""
 
-    The models are of ``upper`` and of ``lower``, with weights that sum to about one.
-    ``scale`` is the expected change of a value.
+    step: Array
+    multipliers: Array
+    """One a pair."""
+    error: float
+    """The largest of its gap and its residuals."""
+
+
+class ProgramError(RuntimeError):
+    """A program was not solved."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """Move the nodes to minimise a model, subject to the conditions of some pairs.
+
+    The model has a row a node, and the lower nodes are its last. The upper nodes are
+    its first, and may include the lower ones.
     """
-    (m, d), count = lower.points.shape, len(pairs)
-    if count * (4 if shape.softness else 1) * (d + 2) > MAX_NONZEROS:
-        raise ValueError(
-            f"The exact solver needs {count:,} constraints in {d} dimensions, past its "
-            f"limit of {MAX_NONZEROS:,} nonzeros. Use fewer points or columns, or the "
-            "smoothed model (epsilon > 0)."
+
+    upper: Nodes
+    lower: Nodes
+    model: Model
+    """With weights that sum to about one."""
+    pairs: Array
+    shape: ConvexClass
+    scale: float
+    """The expected change of a value."""
+    accuracy: float = 1e-10
+
+    @property
+    def first_lower(self) -> int:
+        """The model's row for the first lower node."""
+        return len(self.model.linear) - len(self.lower.points)
+
+    @property
+    def free(self) -> Array:
+        """The entries of a step that enter a condition."""
+        free = np.ones(self.model.linear.shape, bool)
+        free[: self.first_lower, 1:] = self.shape.softness > 0
+        return free
+
+    def tightest_pairs(self, k: int, margin: float = -_VIOLATED) -> Array:
+        """As the function of that name, without any node's pair with itself."""
+        found = tightest_pairs(
+            self.upper, self.lower, self.shape.softness, k + 1, margin
         )
-    linear = np.concatenate([model.linear.ravel() for model in models])
-    curvature = np.concatenate([model.curvature.ravel() for model in models])
-    numbers = np.arange(width := len(linear))
-    upper_at = numbers[: models[0].linear.size].reshape(models[0].linear.shape)
-    lower_at = numbers[-models[-1].linear.size :].reshape(m, d + 1)
-    units = np.full(width, np.sqrt(scale * shape.strong_convexity))
-    units[upper_at[:, 0]] = units[lower_at[:, 0]] = scale
+        i, j = np.divmod(found, len(self.lower.points))
+        return found[i != j + self.first_lower]
 
-    i, j = np.divmod(pairs, m)
-    ones = np.ones((count, 1))
-    entries = np.hstack([-ones, ones, upper.points[i] - lower.points[j]]) / scale
-    matrix = _rows(entries, np.hstack([upper_at[i, :1], lower_at[j]]), width)
-    bounds, cones = slacks(upper, lower, pairs, 0.0) / scale, ()
-    if shape.softness:
-        # q(e) ≤ s is |(s - τ, √(2τ) e)| ≤ s + τ, best conditioned for τ near s.
-        bends = (upper.slopes[i] - lower.slopes[j]) * np.sqrt(shape.softness / scale)
-        tau = np.maximum(half_squared_norm(bends), 1.0)
-        roots = np.sqrt(2 * tau)[:, None]
-        factors = roots[:, None] * np.sqrt(shape.softness / scale) * [-1.0, 1.0]
-        columns = np.stack([upper_at[i, 1:], lower_at[j, 1:]], axis=2)
-        stacked = sparse.vstack([matrix, matrix, _rows(factors, columns, width)], "csr")
-        first = np.arange(count)[:, None]
-        order = np.hstack([first, count + first, 2 * count + d * first + np.arange(d)])
-        matrix, cones = stacked[order.ravel()], (d + 2,) * count
-        bounds = np.column_stack([bounds + tau, bounds - tau, roots * bends]).ravel()
-    if shape.radius < np.inf:
-        signs = np.r_[0.0, -np.ones(d)][:, None] / shape.radius
-        matrix = sparse.vstack([matrix, _rows(signs, lower_at[..., None], width)])
-        offsets = (lower.slopes - shape.centre) / shape.radius
-        bounds = np.r_[bounds, np.column_stack([np.ones(m), offsets]).ravel()]
-        cones += (d + 1,) * m
+    def after(self, step: Array) -> "Program":
+        """The same problem, posed from the end of a step."""
+        (linear, curvature), (upper, lower) = self.model, self.moved(step)
+        model = Model(linear + curvature * step, curvature)
+        return replace(self, upper=upper, lower=lower, model=model)
 
-    size = max(len(upper.points), m)
-    gain = size / scale * units
-    program = Program(
-        curvature * gain * units, linear * gain, matrix * units, bounds, cones
-    )
-    answer = solver.solve(program)
-    multipliers = answer.multipliers[:count]
-    if shape.softness:
-        multipliers = answer.multipliers[: count * (d + 2)].reshape(count, -1)[:, :2]
-        multipliers = multipliers.sum(axis=1)
-    step = answer.x * units
-    return [step[upper_at], step[lower_at]], np.maximum(multipliers, 0) / size
+    def moved(self, step: Array) -> tuple[Nodes, Nodes]:
+        """The upper and the lower nodes after a step."""
+        upper = self.upper.moved(step[: len(self.upper.points)])
+        return upper, self.lower.moved(step[self.first_lower :])

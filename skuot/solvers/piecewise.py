@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from skuot._typing import Array
+from skuot.divergences import KullbackLeibler
 from skuot.plans import SparseMatrix
 from skuot.potentials.max_affine import MaxAffine
+from skuot.potentials.quadratic import Quadratic
 from skuot.solvers.certificate import relative_gap
-from skuot.solvers.interpolation import ConvexClass, Model, Nodes, slacks
+from skuot.solvers.interpolation import ConvexClass, Model, Nodes, Program, slacks
 from skuot.solvers.marginals import Balance, Marginal, Marginals
 from skuot.solvers.problem import Problem, half_squared_norm
 from skuot.solvers.solution import Solution, require_mass
@@ -24,7 +26,7 @@ class PiecewiseObjective:
         self.offsets = quadratic - source.offsets
         rows, columns = self.marginals.rows, self.marginals.columns
         self.temperature = min(rows.temperature, columns.temperature)
-        self._log_unit = 0.0
+        self.damping, self._log_unit = 1e-6, 0.0
 
     def anchor(self, slopes: Array, intercepts: Array) -> Nodes:
         """The pieces as tangents at their targets' preimages."""
@@ -43,6 +45,17 @@ class PiecewiseObjective:
             shares,
             shape.softness,
         )
+
+    def tangents(self, pieces: Nodes) -> Nodes:
+        """The tangents of the pieces' potential at the targets' true preimages.
+
+        They make the same f* at the targets, for which their bound is exact, and no
+        greater f.
+        """
+        y, strength = self.problem.target.points, self.shape.strong_convexity
+        conjugates, p = self.potential(pieces).conjugate(y, Quadratic.zero(y.shape[1]))
+        values = np.einsum("ij,ij->i", p, y - strength * p / 2) - conjugates
+        return Nodes(p, values, y - strength * p)
 
     def sources(self, pieces: Nodes) -> Nodes:
         """g at the sources."""
@@ -63,9 +76,7 @@ class PiecewiseObjective:
         balance = self.marginals.balance(r, t)
         return r + balance.shift, t - balance.shift, balance
 
-    def newton_model(
-        self, sources: Nodes, pieces: Nodes
-    ) -> tuple[Nodes, Nodes, list[Model]]:
+    def newton_model(self, sources: Nodes, pieces: Nodes) -> tuple[Nodes, Nodes, Model]:
         """The nodes to step from, and J's expansion there for a plan of mass one."""
         marginals, (m, d) = self.marginals, pieces.points.shape
         r, t, balance = self._settled(sources.values, pieces)
@@ -74,53 +85,44 @@ class PiecewiseObjective:
         def expand(side: Marginal, dual: Array) -> tuple[Array, Array, Array]:
             rise = np.maximum(side.divergence.bounds[0] - dual, 0)
             masses = np.exp(side.log_masses(dual + rise) - balance.log_mass)
+            if isinstance(side.divergence, KullbackLeibler):  # This cannot overflow.
+                return rise, masses, masses / side.temperature
             bend = side.weights * side.divergence.curvature(dual + rise)
             return rise, masses, bend * np.exp(-balance.log_mass)
 
         rise, sent, sent_bend = expand(marginals.rows, r)
         drop, got, got_bend = expand(marginals.columns, t)
         # Too weak to slow a point that has mass, this holds the others in place.
-        damping = 1e-6 * (1 + sent_bend.sum() + got_bend.sum()) / max(len(r), m)
+        damping = self.damping * (1 + sent_bend.sum() + got_bend.sum()) / max(len(r), m)
         # Where the optimum is not unique even that would leave points with mass on the
         # edge of a tie. Freed, they go to the middle, as interior-point methods do.
-        freed = damping if self.shape.conic else 1e-5 * damping
+        freed = 1e-5 * damping
         sent_bend = sent_bend + np.where(sent * len(r) > 1e-3, freed, damping)
         got_bend = got_bend + np.where(got * m > 1e-3, freed, damping)
-        width = d if self.shape.softness else 0
-        source_model = Model(
-            np.column_stack([sent, np.zeros((len(r), width))]),
-            np.column_stack([sent_bend, np.full((len(r), width), damping / 10)]),
-        )
         strength, y = self.shape.strong_convexity, self.problem.target.points
         pull = (y - pieces.slopes) / strength - pieces.points
-        piece_model = Model(
-            -got[:, None] * np.column_stack([np.ones(m), pull]),
-            np.column_stack(
-                [got_bend, np.tile((got + damping)[:, None] / strength, d)]
-            ),
-        )
+        linear, curvature = np.zeros((2, len(r) + m, d + 1))
+        linear[:, 0], linear[-m:, 1:] = np.r_[sent, -got], -got[:, None] * pull
+        curvature[:, 0], curvature[:-m, 1:] = np.r_[sent_bend, got_bend], damping / 10
+        curvature[-m:, 1:] = (got + damping)[:, None] / strength
         self._log_unit = balance.log_mass
         sources, pieces = sources.moved(rise[:, None]), pieces.moved(-drop[:, None])
-        return sources, pieces, [source_model, piece_model]
+        return sources, pieces, Model(linear, curvature)
 
-    def line_search(
-        self, sources: Nodes, pieces: Nodes, steps: list[Array], pairs: Array
-    ) -> tuple[Nodes, Nodes]:
-        """Shorten the step until J, with only these pairs imposed, does not rise."""
-        starts = np.searchsorted(
-            pairs, len(pieces.points) * np.arange(len(sources.points))
+    def line_search(self, program: Program, step: Array) -> tuple[Nodes, Nodes]:
+        """Shorten the step until J, with only the program's pairs, does not rise."""
+        pairs, n, m = (
+            program.pairs,
+            len(program.upper.points),
+            len(program.lower.points),
         )
+        starts = np.searchsorted(pairs, m * np.arange(n))
 
         def trial(length: float) -> tuple[float, Nodes, Nodes]:
-            upper, lower = (
-                sources.moved(length * steps[0]),
-                pieces.moved(length * steps[1]),
-            )
+            upper, lower = program.moved(length * step)
             slack = slacks(upper, lower, pairs, self.shape.softness)
             upper = upper.moved(-np.minimum.reduceat(slack, starts)[:, None])
-            with np.errstate(over="ignore"):
-                value = self.marginals.balance(*self.duals(upper.values, lower)).value
-            return value, upper, lower
+            return self.value(upper.values, lower), upper, lower
 
         before = trial(0.0)[0]
         for halvings in range(30):
@@ -129,19 +131,34 @@ class PiecewiseObjective:
                 break
         return upper, self.anchor(lower.slopes, lower.intercepts)
 
-    def certify(self, pieces: Nodes, pairs: Array, masses: Array) -> Solution:
-        """The solution that these pieces and multipliers make."""
+    def value(self, values: Array, pieces: Nodes) -> float:
+        """An increasing function of J, to compare points near the last expansion."""
+        with np.errstate(over="ignore"):
+            return self.marginals.balance(*self.duals(values, pieces)).value
+
+    def cost(self, values: Array, pieces: Nodes) -> tuple[float, Balance]:
+        """Minus J at its best shift."""
+        r, t, balance = self._settled(values, pieces)
+        with np.errstate(over="ignore"):
+            return -self.marginals.semi_dual(r, t, 0.0), balance
+
+    def plan(self, pairs: Array, multipliers: Array) -> SparseMatrix:
+        """The masses that the multipliers of the last expansion stand for."""
+        shape = len(self.problem.source.points), len(self.problem.target.points)
+        masses = multipliers * np.exp(min(self._log_unit, 700.0))
+        return SparseMatrix(*np.divmod(pairs, shape[1]), masses, shape)
+
+    def certify(self, pieces: Nodes, plan: SparseMatrix) -> Solution:
+        """The solution that these pieces make, with the gap that the plan proves."""
         values = self.sources(pieces).values
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             r, t, balance = self._settled(values, pieces)
             mass = float(np.exp(balance.log_mass))
-            masses = masses * np.exp(self._log_unit - balance.log_mass)
-            plan = SparseMatrix(*np.divmod(pairs, len(t)), masses, (len(r), len(t)))
+            shares = replace(plan, entries=plan.entries / mass)
             gap = relative_gap(
-                self.problem, self.shape, values, pieces, (r, t), mass, plan
+                self.problem, self.shape, values, pieces, (r, t), mass, shares
             )
             cost = -self.marginals.semi_dual(r, t, 0.0)
-            plan = replace(plan, entries=masses * mass)
         gap = gap if np.isfinite(gap) else np.inf
         potential = replace(self.potential(pieces), constant=balance.shift)
         return Solution(potential, plan, cost, gap, gap=gap * mass)

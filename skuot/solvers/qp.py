@@ -1,57 +1,102 @@
-"""One front for OSQP and Clarabel."""
+"""Interpolation programs in the standard form of OSQP and Clarabel."""
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from skuot._typing import Array
+from skuot.solvers.interpolation import Answer, Program, ProgramError, slacks
+from skuot.solvers.problem import half_squared_norm
 
-QP_SOLVERS = ("auto", "osqp", "clarabel")
 _ACCURACY = 1e-8
 _LOOSEST = 1e-4
-_OSQP_PATIENCE = 1000
 
 
-@dataclass(frozen=True)
-class Program:
+def _rows(entries: Array, columns: Array, width: int) -> Any:
+    """A sparse matrix with the same number of entries in every row."""
+    per_row = columns.shape[-1]
+    starts = np.arange(0, columns.size + 1, per_row)
+    data = np.broadcast_to(entries, columns.shape).ravel()
+    return sparse.csr_array((data, columns.ravel(), starts), (len(starts) - 1, width))
+
+
+class _StandardForm:
     """Minimise Σ curvature x² / 2 + linear·x, subject to bounds - matrix @ x in a cone.
 
     The last rows form second-order cones of the sizes in ``cones``; the rest are
-    inequalities.
+    inequalities. Unknowns, slacks and multipliers are scaled to about one.
     """
 
-    curvature: Array
-    linear: Array
-    matrix: Any
-    bounds: Array
-    cones: tuple[int, ...] = ()
+    def __init__(self, program: Program) -> None:
+        upper, lower, shape = program.upper, program.lower, program.shape
+        (m, d), count, scale = lower.points.shape, len(program.pairs), program.scale
+        free = program.free
+        at, width = (np.cumsum(free) - 1).reshape(free.shape), free.sum()
+        lower_at = at[program.first_lower :]
+        units = np.full(width, np.sqrt(scale * shape.strong_convexity))
+        units[at[:, 0]] = scale
+
+        i, j = np.divmod(program.pairs, m)
+        ones = np.ones((count, 1))
+        entries = np.hstack([-ones, ones, upper.points[i] - lower.points[j]]) / scale
+        matrix = _rows(entries, np.hstack([at[i, :1], lower_at[j]]), width)
+        bounds = slacks(upper, lower, program.pairs, 0.0) / scale
+        self.cones: tuple[int, ...] = ()
+        if shape.softness:
+            # q(e) ≤ s is |(s - τ, √(2τ) e)| ≤ s + τ, best conditioned for τ near s.
+            root = np.sqrt(shape.softness / scale)
+            bends = (upper.slopes[i] - lower.slopes[j]) * root
+            tau = np.maximum(half_squared_norm(bends), 1.0)
+            roots = np.sqrt(2 * tau)[:, None]
+            columns = np.stack([at[i, 1:], lower_at[j, 1:]], axis=2)
+            bending = _rows(roots[:, None] * [-root, root], columns, width)
+            first = np.arange(count)[:, None]
+            order = np.c_[first, count + first, 2 * count + d * first + np.arange(d)]
+            matrix = sparse.vstack([matrix, matrix, bending], "csr")[order.ravel()]
+            bounds = np.c_[bounds + tau, bounds - tau, roots * bends].ravel()
+            self.cones = (d + 2,) * count
+        if shape.radius < np.inf:
+            signs = np.r_[0.0, -np.ones(d)][:, None] / shape.radius
+            matrix = sparse.vstack([matrix, _rows(signs, lower_at[..., None], width)])
+            offsets = (lower.slopes - shape.centre) / shape.radius
+            bounds = np.r_[bounds, np.c_[np.ones(m), offsets].ravel()]
+            self.cones += (d + 1,) * m
+
+        self._program, self._units = program, units
+        self._size = max(len(upper.points), m)
+        gain = self._size / scale * units
+        curvature = program.model.curvature[free] * gain * units
+        self.curvature = sparse.diags(curvature, format="csc")
+        self.linear = program.model.linear[free] * gain
+        self.matrix, self.bounds = sparse.csc_matrix(matrix * units), bounds
+
+    def answer(self, x: Array, multipliers: Array, error: float) -> Answer:
+        """The program's solution, from this form's."""
+        program, count = self._program, len(self._program.pairs)
+        step = np.zeros(program.model.linear.shape)
+        step[program.free] = x * self._units
+        rows = self.cones[0] if program.shape.softness else 1
+        masses = multipliers[: count * rows].reshape(count, rows)[:, :2].sum(axis=1)
+        return Answer(step, np.maximum(masses, 0) / self._size, error * program.scale)
 
 
-class Answer(NamedTuple):
-    """A program's solution and multipliers."""
-
-    x: Array
-    multipliers: Array
-
-
-class ProgramError(RuntimeError):
-    """A quadratic program was not solved."""
-
-
-def _osqp(program: Program, most_iterations: int) -> Answer:
+def solve_osqp(program: Program, most_iterations: int) -> Answer:
+    """Solve a program that has no cones."""
     import osqp  # Deferred, to keep `import skuot` quick.
 
-    solver = osqp.OSQP(algebra="builtin")
+    form, solver = _StandardForm(program), osqp.OSQP(algebra="builtin")
     solver.setup(
-        sparse.diags(program.curvature, format="csc"),
-        program.linear,
-        sparse.csc_matrix(program.matrix),
-        np.full(len(program.bounds), -np.inf),
-        program.bounds,
-        eps_abs=_ACCURACY,
+        form.curvature,
+        form.linear,
+        form.matrix,
+        np.full(len(form.bounds), -np.inf),
+        form.bounds,
+        eps_abs=max(_ACCURACY, program.accuracy / program.scale),
         eps_rel=0.0,
         eps_dual_inf=1e-14,
         eps_prim_inf=1e-14,
@@ -59,67 +104,57 @@ def _osqp(program: Program, most_iterations: int) -> Answer:
         verbose=False,
     )
     result = solver.solve(raise_error=False)
-    if result.info.status_val == osqp.SolverStatus.OSQP_SIGINT:
+    info = result.info
+    if info.status_val == osqp.SolverStatus.OSQP_SIGINT:
         raise KeyboardInterrupt
-    if result.info.status_val != osqp.SolverStatus.OSQP_SOLVED:
+    if info.status_val != osqp.SolverStatus.OSQP_SOLVED:
         raise ProgramError(
-            f"OSQP stopped with status {result.info.status!r}. qp_solver='auto' hands "
-            "such programs to Clarabel."
+            f"OSQP stopped with status {info.status!r}. qp_solver='auto' hands such "
+            "programs to another solver."
         )
-    return Answer(result.x, result.y)
+    return form.answer(result.x, result.y, max(info.prim_res, info.dual_res))
 
 
-def _clarabel(program: Program, careful: bool) -> Answer:
+@contextmanager
+def _held_interrupt() -> Iterator[Callable[[object], bool]]:
+    """A callback that says whether Ctrl-C came, which is then handled on leaving.
+
+    Clarabel would swallow a KeyboardInterrupt raised within its callback.
+    """
+    handler, heard = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(
+        handler
+    ):
+        yield lambda _: False
+        return
+    signal.signal(signal.SIGINT, lambda *event: heard.append(event))
+    try:
+        yield lambda _: bool(heard)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if heard:
+        handler(*heard[0])
+
+
+def solve_clarabel(program: Program, careful: bool) -> Answer:
+    """Solve any program. A ``careful`` solve is slower, and accepts a near miss."""
     import clarabel
 
-    settings = clarabel.DefaultSettings()
+    form, settings = _StandardForm(program), clarabel.DefaultSettings()
     # Its threads and its refinement each cost more time than they save.
     settings.verbose, settings.max_threads = False, 1
     settings.iterative_refinement_enable = careful
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = _ACCURACY / 10
-    cones = [clarabel.NonnegativeConeT(len(program.bounds) - sum(program.cones))]
-    cones += [clarabel.SecondOrderConeT(size) for size in program.cones]
-    result = clarabel.DefaultSolver(
-        sparse.diags_array(program.curvature, format="csc"),
-        program.linear,
-        sparse.csc_array(program.matrix),
-        program.bounds,
-        cones,
-        settings,
-    ).solve()
+    cones = [clarabel.NonnegativeConeT(len(form.bounds) - sum(form.cones))]
+    cones += [clarabel.SecondOrderConeT(size) for size in form.cones]
+    solver = clarabel.DefaultSolver(
+        form.curvature, form.linear, form.matrix, form.bounds, cones, settings
+    )
+    with _held_interrupt() as interrupted:
+        solver.set_termination_callback(interrupted)
+        result = solver.solve()
     # Callers check each answer themselves, so a last resort may stop short of the end.
-    close = careful and max(result.r_prim, result.r_dual) < _LOOSEST
-    if str(result.status) != "Solved" and not close:
+    error = max(result.r_prim, result.r_dual)
+    if str(result.status) != "Solved" and not (careful and error < _LOOSEST):
         raise ProgramError(f"Clarabel stopped with status {result.status}.")
-    return Answer(np.array(result.x), np.array(result.z))
-
-
-class ProgramSolver:
-    """Solves a sequence of similar programs with "osqp", "clarabel" or "auto".
-
-    "auto" starts with the quickest method that suits, and moves for good to a more
-    careful one when a program is not solved.
-    """
-
-    def __init__(self, name: str, suits_osqp: bool) -> None:
-        self._methods = [partial(_clarabel, careful=care) for care in (False, True)]
-        if name == "osqp":
-            self._methods = [partial(_osqp, most_iterations=200_000)]
-        elif name == "auto" and suits_osqp:
-            self._methods.insert(0, partial(_osqp, most_iterations=_OSQP_PATIENCE))
-
-    def solve(self, program: Program) -> Answer:
-        """The solution, or a ``ProgramError``."""
-        while True:
-            try:
-                return self._methods[0](program)
-            except ProgramError:
-                if not self.escalate():
-                    raise
-
-    def escalate(self) -> bool:
-        """Move to a more careful method, if there is one."""
-        if len(self._methods) == 1:
-            return False
-        del self._methods[0]
-        return True
+    return form.answer(np.array(result.x), np.array(result.z), error)

@@ -35,6 +35,8 @@ class Solution:
     start: Start | None = None
     gap: float | None = None
     """A certified bound on the error of ``cost``."""
+    costs: Array | None = None
+    """``cost`` after each iteration, where the solver evaluates it."""
 
 
 def require_mass(log_mass: float) -> None:

@@ -106,7 +106,7 @@ def test_a_failed_program_is_not_a_model(monkeypatch):
         raise qp.ProgramError("no luck")
 
     X, Y, _, _ = random_problem(0, 6)
-    monkeypatch.setattr(qp, "_osqp", fail)
+    monkeypatch.setattr(qp, "solve_osqp", fail)
     assert SemiDualUOT().fit(X, Y).dual_gap_ < 1e-6
     model = SemiDualUOT(qp_solver="osqp")
     with pytest.raises(qp.ProgramError):
@@ -140,7 +140,7 @@ def test_bounded_classes_match_cvxpy_and_hold_everywhere(d, rho, bounds, rng):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"smoothness": 0.5}, "must exceed strong_convexity"),
+        ({"smoothness": 0.5}, "below strong_convexity"),
         ({"smoothness": 2, "epsilon": 0.1}, "needs epsilon=0"),
         ({"lipschitz": 2, "qp_solver": "osqp"}, "qp_solver='osqp' cannot"),
         ({"device": "cuda"}, "needs epsilon > 0"),

@@ -1,0 +1,146 @@
+"""The smooth, strongly convex potential whose gradient comes nearest to the target."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skuot._typing import Array
+from skuot.estimators._convex import ConvexMap
+from skuot.estimators._map import TransferMixin, in_batches
+from skuot.estimators._validation import POSITIVE
+from skuot.frame import Frame
+from skuot.potentials.interpolant import Interpolant
+from skuot.solvers.nearest_brenier import solve_nearest_brenier
+from skuot.solvers.problem import Problem, half_squared_norm
+from skuot.solvers.progress import Progress
+from skuot.solvers.solution import Solution, Start
+
+
+class SSNB(TransferMixin, ConvexMap):
+    r"""The smooth strongly convex nearest Brenier map of Paty et al. (2020).
+
+    With μ the source and ν the target, each of mass 1, f minimises
+
+    .. math::
+        \tfrac12 W_2^2(\nabla f_\# \mu, \nu)
+
+    over the λ-strongly convex, M-smooth functions. The fit alternates exact transport
+    with a projection onto those. The problem is not convex, so it finds a local minimum.
+    Choose it to bring the moved sample itself close to the target;
+    :class:`SemiDualUOT` searches the same class with a convex objective, and faster.
+
+    Parameters
+    ----------
+    strong_convexity : float or "auto", default="auto"
+        λ, the least factor by which the map stretches any direction. "auto" is half
+        the least stretch of the linear map between the samples, or of M if that is less.
+    smoothness : float, default=inf
+        M, the greatest factor by which the map stretches any direction. If it equals λ,
+        the map is a scaled translation.
+    reference : {"normal", "uniform"}, default=None
+        Map to this law rather than to a sample: a multivariate quantile transform.
+    tol : float, default=1e-7
+        Stop when a new plan lowers the objective by at most this share of the target's
+        total variance.
+    max_iter : int, default=1000
+        The most alternations.
+    random_state : int, RandomState or None, default=0
+        Seeds the draw of ``reference``. Nothing else is random.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    strong_convexity_ : float
+        The λ that was used.
+    plan_ : Plan of shape (n_source, n_target)
+        The optimal plan from the moved source to the target.
+    cost_ : float
+        The cost of the map: half the mean squared distance that it moves the source.
+    n_iter_ : int
+        The number of alternations.
+    history_ : ndarray of shape (n_iter_,)
+        The objective after each.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from skuot import SSNB
+    >>> X, y = [[0], [1], [2]], [[0], [0], [3]]
+    >>> model = SSNB(1, smoothness=2).fit(X, y)
+    >>> model.transform(X).round(2).ravel()
+    array([-0.33,  0.67,  2.67])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **ConvexMap._parameter_constraints,
+        "tol": [POSITIVE],
+    }
+
+    def __init__(
+        self,
+        strong_convexity: float | str = "auto",
+        *,
+        smoothness: float = np.inf,
+        reference: str | None = None,
+        tol: float = 1e-7,
+        max_iter: int = 1000,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.strong_convexity = strong_convexity
+        self.smoothness = smoothness
+        self.reference = reference
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _solve(
+        self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
+    ) -> tuple[Solution, float]:
+        shape = self._convex_class(problem, frame)
+        solution = solve_nearest_brenier(problem, shape, self.tol, progress)
+        assert (
+            isinstance(solution.potential, Interpolant) and solution.costs is not None
+        )
+        self.history_ = frame.target_scale**2 * solution.costs
+        x, a = problem.source.points, problem.source.weights
+        y, b = problem.target.points, problem.target.weights
+        images = solution.potential.images
+        # The frame's constant is right for a map onto y. The images spread differently.
+        spreads = a @ half_squared_norm(images) - b @ half_squared_norm(y)
+        cost = a @ half_squared_norm(x - images) + (frame.slope - 1) * spreads
+        return replace(solution, cost=float(cost)), self.tol
+
+    def potential_bounds(self, X: ArrayLike) -> tuple[Array, Array]:
+        """The range of the potentials that agree with the fit at the source points.
+
+        They are the functions of the class with the fitted values and gradients there.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any points.
+
+        Returns
+        -------
+        least : ndarray of shape (n_samples,)
+            The least of them, which is :meth:`potential`.
+        greatest : ndarray of shape (n_samples,)
+            The greatest. If ``smoothness`` is infinite, so is this outside the convex
+            hull of the source.
+        """
+        rows, frame, fitted = self._read(X), self._frame, self._solution.potential
+        assert isinstance(fitted, Interpolant)
+        least = self.potential(X)
+        greatest = in_batches(
+            lambda x: frame.potential(x, fitted.greatest(frame.source(x))), rows
+        )
+        # They meet at the source points, where rounding could swap them.
+        return least, np.maximum(least, greatest)

@@ -1,0 +1,309 @@
+"""Sparse Cholesky factors of many matrices that share one pattern.
+
+SciPy has none. Groups of unknowns are ordered by minimum degree, and columns with
+nearly the same rows form dense *panels*, so that BLAS does most of the arithmetic.
+"""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import intrinsic
+
+from skuot._typing import Array
+from skuot.pairwise.simd import kernel
+
+_WIDEST = 128
+_STRIP = 32
+# Joining a panel may lengthen its columns by this share.
+_PADDING = 0.08
+_WORTH_BLAS = 1500
+_ENTRIES_BETWEEN_INTERRUPTS = 2_000_000
+
+
+@intrinsic
+def _count_ones(typing: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@kernel
+def _unknowns(row: Array, excluded: Array, large: Array, extra: int) -> int:
+    """How many unknowns are in the groups of a bit set, outside another."""
+    total = 0
+    for w in range(len(row)):
+        word = row[w] & ~excluded[w]
+        total += _count_ones(word) + extra * _count_ones(word & large[w])
+    return total
+
+
+@kernel
+def _members(row: Array, out: Array) -> int:
+    count = 0
+    for w in range(len(row)):
+        word = row[w]
+        while word:
+            out[count] = 64 * w + _count_ones(~word & (word - 1))
+            word &= word - 1
+            count += 1
+    return count
+
+
+@kernel
+def _eliminate(sizes: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
+    """The groups in order, where each run of them ends, and each run's rows as bits."""
+    n, extra = len(sizes), sizes.max() - 1
+    graph = np.zeros((n, n // 64 + 1), np.int64)
+    large, gone = np.zeros_like(graph[0]), np.zeros_like(graph[0])
+    for k in range(len(first)):
+        graph[first[k], second[k] // 64] |= 1 << second[k] % 64
+        graph[second[k], first[k] // 64] |= 1 << first[k] % 64
+    for v in range(n):
+        graph[v, v // 64] |= 1 << v % 64
+        large[v // 64] |= int(sizes[v] > 1) << v % 64
+    degrees, never = np.empty(n, np.int32), np.int32(2**31 - 1)
+    for v in range(n):
+        degrees[v] = _unknowns(graph[v], gone, large, extra) - sizes[v]
+    order, near = np.empty(n, np.int64), np.empty(n, np.int64)
+    ends, runs, done = np.zeros(n + 1, np.int64), 0, 0
+    while done < n:
+        least, pivot = never, 0
+        for v in range(n):
+            least = min(least, degrees[v])
+        while degrees[pivot] > least:
+            pivot += 1
+        clique, room = graph[pivot], int(_PADDING * least)
+        order[done], degrees[pivot] = pivot, never
+        done += 1
+        for v in near[: _members(clique, near)]:
+            if v != pivot:
+                growth = _unknowns(graph[v], clique, large, extra)
+                if growth <= room:
+                    clique |= graph[v]
+                    order[done], degrees[v] = v, never
+                    done, room = done + 1, room - growth
+        for v in order[ends[runs] : done]:
+            gone[v // 64] |= 1 << v % 64
+        for v in near[: _members(clique, near)]:
+            if degrees[v] < never:
+                row = graph[v]
+                for w in range(len(row)):
+                    row[w] = (row[w] | clique[w]) & ~gone[w]
+                degrees[v] = _unknowns(row, gone, large, extra) - sizes[v]
+        runs += 1
+        ends[runs] = done
+    return order, ends[: runs + 1], graph
+
+
+class _Layout(NamedTuple):
+    """Panel s has the columns from ``columns[s]``, the rows from ``rows[starts[s]]``,
+    its own first, and its entries row by row from ``offsets[s]``."""
+
+    columns: Array
+    starts: Array
+    rows: Array
+    offsets: Array
+    panel_of: Array
+
+
+@kernel
+def _lay_out(
+    sizes: Array, places: Array, order: Array, ends: Array, graph: Array
+) -> tuple[Array, Array, Array]:
+    near, listed = np.empty(len(sizes), np.int64), np.empty(sizes.sum(), np.int32)
+    columns, starts, rows = [0], [0], np.empty(len(listed), np.int32)
+    for run in range(len(ends) - 1):
+        groups = near[: _members(graph[order[ends[run]]], near)]
+        height = 0
+        for v in groups[np.argsort(places[groups])]:
+            for a in range(sizes[v]):
+                listed[height + a] = places[v] + a
+            height += sizes[v]
+        width = sizes[order[ends[run] : ends[run + 1]]].sum()
+        for skipped in range(0, width, _WIDEST):
+            if starts[-1] + height > len(rows):
+                rows = np.concatenate((rows, rows))
+            for r in range(height - skipped):
+                rows[starts[-1] + r] = listed[skipped + r]
+            starts.append(starts[-1] + height - skipped)
+            columns.append(columns[-1] + min(_WIDEST, width - skipped))
+    return np.array(columns), np.array(starts), rows[: starts[-1]]
+
+
+@kernel
+def _locate(layout: _Layout, first: Array, second: Array) -> Array:
+    found = np.empty(len(first), np.int64)
+    for k in range(len(first)):
+        row, column = max(first[k], second[k]), min(first[k], second[k])
+        s = layout.panel_of[column]
+        r = np.searchsorted(layout.rows[layout.starts[s] : layout.starts[s + 1]], row)
+        width = layout.columns[s + 1] - layout.columns[s]
+        found[k] = layout.offsets[s] + r * width + column - layout.columns[s]
+    return found
+
+
+@kernel
+def _panel(layout: _Layout, entries: Array, s: int) -> tuple[Array, Array]:
+    rows = layout.rows[layout.starts[s] : layout.starts[s + 1]]
+    block = entries[layout.offsets[s] : layout.offsets[s + 1]]
+    return rows, block.reshape(len(rows), layout.columns[s + 1] - layout.columns[s])
+
+
+@kernel
+def _finish(block: Array, diagonal: Array, strip: Array) -> None:
+    """Factor a panel that has had every update from those before it."""
+    height, width = block.shape
+    for r in range(width):
+        for c in range(r + 1):
+            rest = block[r, c]
+            for k in range(c):
+                rest -= block[r, k] * block[c, k]
+            if c < r:
+                block[r, c] = rest / block[c, c]
+            else:
+                # A pivot lost to rounding is raised, which holds its unknown still.
+                lost = rest <= 2e-16 * diagonal[r]
+                block[r, r] = np.sqrt(diagonal[r] if lost else rest)
+    for top in range(width, height, _STRIP):
+        count = min(_STRIP, height - top)
+        for c in range(width):
+            line, inverse = strip[c], 1 / block[c, c]
+            for r in range(count):
+                line[r] = block[top + r, c]
+            for k in range(c):
+                factor, earlier = block[c, k], strip[k]
+                for r in range(count):
+                    line[r] -= factor * earlier[r]
+            for r in range(count):
+                line[r] *= inverse
+                block[top + r, c] = line[r]
+
+
+@kernel
+def _factor(
+    layout: _Layout, entries: Array, queues: Array, first: int, last: int
+) -> None:
+    """Left-looking: each finished panel queues for the next one that it updates."""
+    head, behind, used = queues[0], queues[1], queues[2]
+    local = np.empty(len(layout.panel_of), np.int64)
+    buffer = np.empty(np.diff(layout.starts).max() * _WIDEST)
+    diagonal, strip = np.empty(_WIDEST), np.empty((_WIDEST, _STRIP))
+    for s in range(first, last):
+        rows, block = _panel(layout, entries, s)
+        left, right = layout.columns[s], layout.columns[s + 1]
+        for r in range(len(rows)):
+            local[rows[r]] = r
+        for c in range(right - left):
+            diagonal[c] = block[c, c]
+        while True:
+            t = head[s]
+            if t < 0:
+                _finish(block, diagonal, strip)
+                t, theirs, end = s, rows, right - left
+            else:
+                head[s] = behind[t]
+                theirs, other = _panel(layout, entries, t)
+                top = end = used[t]
+                while end < len(theirs) and theirs[end] < right:
+                    end += 1
+                _update(block, local, theirs[top:], other[top:], end - top, buffer)
+            if end < len(theirs):
+                following = layout.panel_of[theirs[end]]
+                used[t], behind[t], head[following] = end, head[following], t
+            if t == s:
+                break
+
+
+@kernel
+def _update(
+    block: Array, local: Array, rows: Array, other: Array, count: int, buffer: Array
+) -> None:
+    """Subtract ``other @ other[:count].T``, whose rows are ``rows``, from a panel."""
+    height, depth = other.shape
+    product = buffer[: height * count].reshape(height, count)
+    if height * count * depth > _WORTH_BLAS:
+        np.dot(other, other[:count].T, product)
+    else:
+        for r in range(height):
+            for c in range(count):
+                total = 0.0
+                for k in range(depth):
+                    total += other[r, k] * other[c, k]
+                product[r, c] = total
+    begin = local[rows[0]]
+    if rows[count - 1] - rows[0] == count - 1:
+        for r in range(height):
+            line = block[local[rows[r]], begin:]
+            for c in range(count):
+                line[c] -= product[r, c]
+    else:
+        for r in range(height):
+            line = block[local[rows[r]], begin:]
+            for c in range(count):
+                line[rows[c] - rows[0]] -= product[r, c]
+
+
+@kernel
+def _substitute(layout: _Layout, entries: Array, x: Array) -> None:
+    panels = len(layout.columns) - 1
+    for s in range(panels):
+        rows, block = _panel(layout, entries, s)
+        own = x[layout.columns[s] : layout.columns[s + 1]]
+        for r in range(len(rows)):
+            rest = x[rows[r]]
+            for c in range(min(r, len(own))):
+                rest -= block[r, c] * own[c]
+            x[rows[r]] = rest / block[r, r] if r < len(own) else rest
+    for s in range(panels - 1, -1, -1):
+        rows, block = _panel(layout, entries, s)
+        own = x[layout.columns[s] : layout.columns[s + 1]]
+        for r in range(len(rows) - 1, -1, -1):
+            if r < len(own):
+                own[r] /= block[r, r]
+            known = x[rows[r]]
+            for c in range(min(r, len(own))):
+                own[c] -= block[r, c] * known
+
+
+class SparseCholesky:
+    """The factor of a positive definite matrix of unknowns in consecutive groups.
+
+    ``sizes`` are 1 or one larger number. Entries may be nonzero within a group, and
+    between the groups ``first[k]`` and ``second[k]``. Nothing as large as the factor
+    is allocated here, so that the caller can look at ``size`` and ``work`` first.
+    """
+
+    def __init__(self, sizes: Array, first: Array, second: Array) -> None:
+        order, ends, graph = _eliminate(sizes, first, second)
+        places = np.empty_like(sizes)
+        places[order] = np.cumsum(sizes[order]) - sizes[order]
+        shifts = places - (np.cumsum(sizes) - sizes)
+        self._places = np.repeat(shifts, sizes) + np.arange(sizes.sum())
+        columns, starts, rows = _lay_out(sizes, places, order, ends, graph)
+        widths, heights = np.diff(columns), np.diff(starts)
+        offsets = np.r_[0, np.cumsum(widths * heights)]
+        panel_of = np.repeat(np.arange(len(widths)), widths)
+        self._layout = _Layout(columns, starts, rows, offsets, panel_of)
+        self.size = int(offsets[-1])
+        self.work = float((widths * heights.astype(float) ** 2).sum())
+        batches = offsets[:-1] // _ENTRIES_BETWEEN_INTERRUPTS
+        self._breaks = np.r_[np.unique(batches, return_index=True)[1], len(widths)]
+
+    def locate(self, first: Array, second: Array) -> Array:
+        """Where the entries between these unknowns are kept, each pair once."""
+        first, second = np.broadcast_arrays(self._places[first], self._places[second])
+        return _locate(self._layout, first.flatten(), second.flatten()).reshape(
+            first.shape
+        )
+
+    def factor(self, entries: Array) -> None:
+        """Overwrite the ``size`` entries of a matrix with those of its factor."""
+        queues = np.full((3, len(self._layout.columns)), -1)
+        for first, last in pairwise(self._breaks):
+            _factor(self._layout, entries, queues, first, last)
+
+    def solve(self, entries: Array, right: Array) -> Array:
+        """The solution of a system whose factor is in ``entries``."""
+        x = np.empty(len(right))
+        x[self._places] = right
+        _substitute(self._layout, entries, x)
+        return x[self._places]

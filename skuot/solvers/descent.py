@@ -1,0 +1,78 @@
+"""Vacher and Vialard's variable-metric scheme, and Frank-Wolfe, its baseline.
+
+Both expand J at the sources and at the targets' preimages under the current potential,
+and optimise that over the values and slopes of a convex function at all those points.
+The working-set solver drops the conditions between preimages, and so goes much further
+in one step.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skuot.plans import SparseMatrix
+from skuot.solvers.interpolation import ConvexClass, Model, Nodes, Program
+from skuot.solvers.piecewise import PiecewiseObjective
+from skuot.solvers.problem import Problem
+from skuot.solvers.programs import ProgramSolver, require_room, solve_all_pairs
+from skuot.solvers.progress import Progress
+from skuot.solvers.solution import Solution
+from skuot.solvers.working_set import solve_on_working_set
+
+# What is left of the metric in a linear program, to make its solution unique.
+_VANISHING = 1e-7
+_NEIGHBOURS = 8
+
+
+def solve_by_descent(
+    problem: Problem,
+    shape: ConvexClass,
+    tol: float,
+    progress: Progress,
+    *,
+    metric: bool,
+    qp_solver: str = "auto",
+) -> Solution:
+    """Take variable-metric steps or, without ``metric``, Frank-Wolfe's.
+
+    Neither certifies its result. The working-set solver's plan does that, and has no
+    part in the iterates.
+    """
+    (n, d), y = problem.source.points.shape, problem.target.points
+    require_room(n + len(y), d, "Use the default solver, or set epsilon > 0.")
+    plan = solve_on_working_set(
+        problem, shape, max(tol / 100, 1e-9), Progress(200)
+    ).plan
+    assert isinstance(plan, SparseMatrix)
+    objective, solver = PiecewiseObjective(problem, shape), ProgramSolver(qp_solver)
+    pieces = objective.tangents(first_pieces(problem, shape))
+    pairs, scale, costs = np.empty(0, int), 0.1, []
+    while True:
+        sources = objective.sources(pieces)
+        linear, curvature = objective.newton_model(sources, pieces)[2]
+        model = Model(linear, curvature if metric else _VANISHING * curvature)
+        program = Program(sources.joined(pieces), pieces, model, pairs, shape, scale)
+        pairs = np.union1d(pairs, program.tightest_pairs(_NEIGHBOURS, np.inf))
+        step, pairs, _ = solve_all_pairs(replace(program, pairs=pairs), solver)
+        slope, bend = (linear * step).sum(), (curvature * step**2).sum()
+        length = min(-slope / max(bend, 1e-300), 1.0)
+        before, stalled = objective.value(sources.values, pieces), True
+        # In the balanced case the model bounds J above, so the first length will do.
+        while stalled and length > 1e-9:
+            trial = objective.tangents(pieces.moved(length * step[n:]))
+            stalled = objective.value(objective.sources(trial).values, trial) >= before
+            pieces, length = pieces if stalled else trial, length / 2
+        solution = objective.certify(pieces, plan)
+        progress.record(solution.error)
+        costs.append(solution.cost)
+        if solution.error <= tol or progress.left <= 0 or stalled:
+            return replace(solution, costs=np.array(costs))
+        scale = max(-slope, 1e-5) if metric else scale
+
+
+def first_pieces(problem: Problem, shape: ConvexClass) -> Nodes:
+    """Tangents of a quadratic in the class, at the targets' preimages under it."""
+    y = problem.target.points
+    stretch = shape.strong_convexity + shape.central_curvature
+    nodes = shape.quadratic(y / stretch)
+    return replace(nodes, slopes=shape.project(nodes.slopes))

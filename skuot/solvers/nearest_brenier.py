@@ -1,0 +1,120 @@
+"""The gradient in a class whose image of the source is nearest to the target.
+
+It alternates two exact steps, neither of which can raise W₂²: transport from the images
+to the target, and the projection of each source's mean partner onto the class.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skuot._typing import Array
+from skuot.plans import SparseMatrix
+from skuot.potentials.interpolant import Interpolant
+from skuot.solvers.assignment import exact_plan
+from skuot.solvers.interpolation import ConvexClass, Model, Nodes, Program
+from skuot.solvers.isotonic import bounded_isotonic
+from skuot.solvers.problem import Problem, half_squared_norm
+from skuot.solvers.programs import ProgramSolver, require_room, solve_all_pairs
+from skuot.solvers.progress import Progress
+from skuot.solvers.solution import Solution
+
+# A lighter source would be lost in the plan's rounding, and then go anywhere.
+_LIGHTEST = 1e-9
+_NEIGHBOURS = 12
+
+
+def solve_nearest_brenier(
+    problem: Problem, shape: ConvexClass, tol: float, progress: Progress
+) -> Solution:
+    """Alternate until a new plan gains at most ``tol``. The cost is W₂² / 2."""
+    x, y, b = problem.source.points, problem.target.points, problem.target.weights
+    a = np.maximum(problem.source.weights, _LIGHTEST / len(x))
+    a /= a.sum()
+    if x.shape[1] > 1:
+        require_room(
+            len(x), x.shape[1], "Subsample, or use SemiDualUOT with epsilon > 0."
+        )
+
+    def distance(images: Array, plan: SparseMatrix) -> float:
+        squares = half_squared_norm(images[plan.rows] - y[plan.columns])
+        return float((plan.entries * squares).sum())
+
+    projection = _Projection(x, a, shape)
+    plan = exact_plan(x, a, y, b)
+    plan, costs = exact_plan(_per_source(plan) @ y, a, y, b), []
+    while True:
+        nodes, error = projection(_per_source(plan) @ y)
+        images = shape.strong_convexity * x + nodes.slopes
+        before, plan = distance(images, plan), exact_plan(images, a, y, b)
+        costs.append(distance(images, plan))
+        error = max(before - costs[-1], error)
+        progress.record(error)
+        if before - costs[-1] <= tol or progress.left <= 0:
+            break
+    excess = nodes.values + (shape.strong_convexity - 1) * half_squared_norm(x)
+    potential = Interpolant(
+        shape.strong_convexity,
+        nodes.slopes,
+        nodes.intercepts,
+        a,
+        0.0 if shape.rigid else shape.softness,
+        -float(a @ excess),
+        anchors=x,
+        destinations=_per_source(plan),
+        rigid=shape.rigid,
+    )
+    return Solution(potential, plan, costs[-1], error, costs=np.array(costs))
+
+
+def _per_source(plan: SparseMatrix) -> SparseMatrix:
+    sums = np.bincount(plan.rows, plan.entries, plan.shape[0])
+    return replace(plan, entries=plan.entries / np.maximum(sums, 1e-300)[plan.rows])
+
+
+class _Projection:
+    """Finds the nodes whose gradients are nearest to given points, again and again."""
+
+    def __init__(self, x: Array, weights: Array, shape: ConvexClass) -> None:
+        self._weights, self._shape, self._nodes = weights, shape, shape.quadratic(x)
+        self._pairs, self._solver = np.empty(0, int), ProgramSolver("auto")
+
+    def __call__(self, goals: Array) -> tuple[Nodes, float]:
+        """The nodes of g, and their error."""
+        nodes, shape, a = self._nodes, self._shape, self._weights
+        (n, d), x = nodes.points.shape, nodes.points
+        wanted = goals - shape.strong_convexity * x
+        if shape.rigid or n == 1:
+            z = a @ wanted
+            return Nodes(x, x @ z, np.tile(z, (n, 1))), 0.0
+        if d == 1:
+            return _on_a_line(x[:, 0], a, wanted[:, 0], shape.softness), 0.0
+        misses = nodes.slopes - wanted
+        # The values have no cost. A trace of one fixes their constant.
+        curvature = np.c_[np.full(n, 1e-9 / n), np.tile(a[:, None], d)]
+        model = Model(np.c_[np.zeros(n), a[:, None] * misses], curvature)
+        scale = max(float(a @ half_squared_norm(misses)), 1e-4) * O["s"]
+        program = Program(nodes, nodes, model, self._pairs, shape, scale)
+        if not self._pairs.size:
+            program = replace(
+                program, pairs=program.tightest_pairs(_NEIGHBOURS, np.inf)
+            )
+            self._near = program.pairs
+        if O["near"]:
+            program = replace(program, pairs=np.union1d(program.pairs, self._near))
+        step, self._pairs, error = solve_all_pairs(program, self._solver)
+        self._nodes = nodes.moved(step)
+        return self._nodes, error
+
+
+O = dict(s=1, near=1)
+
+
+def _on_a_line(x: Array, weights: Array, wanted: Array, softness: float) -> Nodes:
+    """Only neighbours constrain each other, and the slope may be linear between them."""
+    order = np.argsort(x)
+    gaps, slopes, values = np.diff(x[order]), np.empty(len(x)), np.empty(len(x))
+    rises = gaps / softness if softness else None
+    slopes[order] = z = bounded_isotonic(wanted[order], weights[order], rises)
+    values[order] = np.r_[0.0, np.cumsum(gaps * (z[1:] + z[:-1]) / 2)]
+    return Nodes(x[:, None], values, slopes[:, None])
