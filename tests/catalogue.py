@@ -13,6 +13,7 @@ import numpy as np
 from sklearn import clone
 
 from skuot import (
+    SSNB,
     GravityOT,
     InverseJKO,
     InverseOT,
@@ -68,12 +69,13 @@ def map_calls(model, X, y):
             ("transform", X),
             ("inverse_transform", y),
             ("potential", X),
-            ("potential_bounds", X),
             ("conjugate", y),
             ("mass", X),
         )
         if hasattr(model, name)
     }
+    if hasattr(model, "potential_bounds"):  # The upper one may be infinite.
+        calls["potential_bounds"] = lambda: model.potential_bounds(X)[0]
     if hasattr(model, "transfer"):
         calls["transfer"] = lambda: model.transfer(X, np.ones(model.plan_.shape[1]))
     if hasattr(model, "plan_"):
@@ -142,6 +144,8 @@ class Entry:
     """The invariances that it does not claim."""
     accuracy: float = 1e-4
     """How closely two fits of one problem agree, relative to the largest value."""
+    exact: bool = False
+    """Whether it refuses very large problems, and names what to use instead."""
 
     def new(self, **parameters):
         return clone(self.template).set_params(**parameters)
@@ -164,8 +168,17 @@ ENTRIES = [
     Entry("sinkhorn-kl", MAP, SinkhornUOT(0.01, rho=0.5), 1000),
     Entry("smoothed", MAP, SemiDualUOT(epsilon=0.02), 1000),
     Entry("smoothed-kl", MAP, SemiDualUOT(epsilon=0.02, rho=0.5), 1000),
-    Entry("exact", MAP, SemiDualUOT(), 300),
-    Entry("exact-kl", MAP, SemiDualUOT(rho=0.5), 300),
+    Entry("exact", MAP, SemiDualUOT(), 300, exact=True),
+    Entry("exact-kl", MAP, SemiDualUOT(rho=0.5), 300, exact=True),
+    Entry(
+        "smoothness", MAP, SemiDualUOT(0.3, smoothness=2.0, rho=0.5), 100, exact=True
+    ),
+    Entry("lipschitz", MAP, SemiDualUOT(lipschitz=1.0), 100, exact=True),
+    Entry(
+        "variable-metric", MAP, SemiDualUOT(solver="variable-metric"), 100, exact=True
+    ),
+    Entry("ssnb", MAP, SSNB(), 100, exact=True),
+    Entry("ssnb-smooth", MAP, SSNB(0.3, smoothness=2.0), 100, exact=True),
     Entry("inverse", MATCHING, InverseOT(), 1000, "rotation"),
     Entry("inverse-ml", MATCHING, InverseOT(0), 1000),
     Entry(

@@ -121,8 +121,9 @@ def test_convergence_curves_share_their_axes():
         assert line.get_xdata()[-1] == model.n_iter_
         assert line.get_ydata()[-1] <= model.tol < line.get_ydata()[0]
     assert set(NAMES[:2]) <= rendered_text(display)
-    above = ConvergenceDisplay.from_estimator(first, optimum=-1.0)
-    assert_allclose(above.line_.get_ydata(), first.history_ + 1)
+    exact = SemiDualUOT().fit(SOURCE, TARGET)
+    above = ConvergenceDisplay.from_estimator(exact, optimum=-exact.cost_ - 1)
+    assert above.line_.get_ydata()[-1] == pytest.approx(1)
 
 
 def test_a_landscape_is_the_potential_with_the_other_features_at_their_means():

@@ -279,12 +279,14 @@ def test_an_interrupted_fit_leaves_the_last(entry, monkeypatch):
     assert_same(entry, model, test, expected)
 
 
-@pytest.mark.parametrize("entry", [BY_NAME["exact"]], ids=lambda entry: entry.name)
+@pytest.mark.parametrize(
+    "entry", [entry for entry in ENTRIES if entry.exact], ids=lambda entry: entry.name
+)
 def test_a_problem_too_large_for_an_exact_solver_is_refused_in_little_memory(entry):
     data = entry.draw(100_000, 2, 0)
     tracemalloc.start()
     try:
-        with pytest.raises(ValueError, match="epsilon"):
+        with pytest.raises(ValueError, match="epsilon|Sinkhorn|SemiDualUOT"):
             entry.new().fit(*data)
         assert tracemalloc.get_traced_memory()[1] < 30 * data.X.nbytes
     finally:

@@ -34,10 +34,10 @@ def all_or_nothing(fit: Method) -> Method:
 
 @contextmanager
 def track(estimator: Any, max_iter: int) -> Iterator[Progress]:
-    """A solver's budget. Its record becomes the estimator's, ``n_iter_`` included."""
+    """A solver's budget. Its record becomes ``residuals_`` and ``n_iter_``."""
     with _progress(estimator, max_iter) as progress:
         yield progress
-    estimator._residuals = np.array(progress.history)
+    estimator.residuals_ = np.array(progress.history)
     estimator.n_iter_ = len(progress.history)
 
 

@@ -101,9 +101,9 @@ def check_estimate(
     warn_if_unconverged(estimator, estimate.residual, estimator.tol, progress)
     if not estimate.converged and estimate.residual <= estimator.tol:
         warnings.warn(
-            f"{type(estimator).__name__} was still moving after max_iter="
-            f"{progress.max_iter} iterations: the loss is nearly flat, as with almost "
-            "separable data. Raise max_iter or alpha.",
+            f"{type(estimator).__name__} was still moving after "
+            f"{len(progress.history)} iterations: the loss is nearly flat, as with "
+            "almost separable data. Raise max_iter or alpha.",
             ConvergenceWarning,
             stacklevel=4,
         )

@@ -62,6 +62,12 @@ class BaseMatching(TransformerMixin, BaseEstimator):
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
+    def __dir__(self) -> list[str]:
+        # scikit-learn's reads every attribute, which would compute the errors.
+        names = set(object.__dir__(self)) - {"stderr_"}
+        errors = ["stderr_"] if getattr(self, "alpha_", None) == 0 else []
+        return [name for name in names if hasattr(self, name)] + errors
+
     def _pose(self, X: Any, y: Any, weights: Any, penalised: bool) -> MatchingProblem:
         matches = read_matches(self, X, y, weights, check_rho(self.rho), reset=True)
         problem = MatchingProblem.of(self, matches)
@@ -85,7 +91,6 @@ class BaseMatching(TransformerMixin, BaseEstimator):
         self._fit, self._unit, self.alpha_ = fit, float(self.epsilon), float(alpha)
         self.coef_ = self._unit * fit.shaped(fit.coef)
         self.affinity_ = 0.0 - self.coef_
-        self.history_ = self._residuals
 
     def _clear(self, loss: Loss) -> Estimate:
         progress = Progress(self.max_iter)

@@ -83,6 +83,8 @@ class GravityOT(RegressorMixin, BaseEstimator):
         The zero flows that the totals alone force to be zero, such as those of an
         origin that sends nothing. They say nothing of the cost.
     n_iter_ : int
+    residuals_ : ndarray of shape (n_iter_,)
+        The error that ``tol`` bounds, at each iteration.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
 
@@ -177,7 +179,8 @@ class GravityOT(RegressorMixin, BaseEstimator):
         norm = make_norm(self.penalty, names.shape, self.groups)
         features = table.features(self._costs)
         codes, self._labels = zip(*map(table.labels, self._sides), strict=True)
-        flows = Flows(*_distinct_pairs(codes, self._labels), features, values)
+        arrays = *_distinct_pairs(codes, self._labels), features, values
+        flows = Flows(*arrays)
         clusters = table.labels(grouping)[0] if grouping else None
 
         check_identified(
@@ -195,16 +198,13 @@ class GravityOT(RegressorMixin, BaseEstimator):
         (clearing,) = estimate.state.clearings
         self.coef_ = estimate.coef.copy()
         self.n_dropped_ = table.n_rows - len(flows.order)
-        self._centre, self._indices, self._blocs = (
-            flows.centre,
-            flows.indices,
-            flows.blocs,
-        )
+        self._centre = flows.centre
+        self._indices, self._blocs = flows.indices, flows.blocs
         self._equilibrium = flows.equilibrium(clearing, self._cost(features))
         # A refit needs the table again; plain errors are cheaper to keep than it is.
-        self._refit = (flows, clusters, estimate.state.point) if penalty else None
-        if penalty is None:
-            self._stderr = _stderr(flows, estimate, np.ones(len(names), bool), clusters)
+        self._refit = (arrays, clusters, estimate.state.point) if penalty else None
+        free = np.ones(len(names), bool)
+        self._stderr = None if penalty else _stderr(flows, estimate, free, clusters)
         self._errors = "Errors robust to heteroskedasticity."
         if grouping:
             self._errors = (
@@ -294,7 +294,7 @@ class GravityOT(RegressorMixin, BaseEstimator):
     def stderr_(self) -> Array:
         """The standard errors of ``coef_``."""
         check_is_fitted(self)
-        if self._refit is not None:
+        if self._stderr is None:
             raise AttributeError(_inverse.NO_STDERR)
         return self._stderr
 
@@ -306,11 +306,8 @@ class GravityOT(RegressorMixin, BaseEstimator):
         Summary
         """
         check_is_fitted(self)
-        pairs, names, free = (
-            self._equilibrium.pairs,
-            self.cost_features_,
-            self.coef_ != 0,
-        )
+        pairs, names = self._equilibrium.pairs, self.cost_features_
+        free = self.coef_ != 0
         title = (
             f"Cost from {len(pairs.rows):,} flows between {pairs.shape[0]:,} origins "
             f"and {pairs.shape[1]:,} destinations"
@@ -320,7 +317,8 @@ class GravityOT(RegressorMixin, BaseEstimator):
         if not refit:
             note = _inverse.PENALISED_NOTE + _inverse.REFIT_HINT
             return Summary.of(title, names[free], self.coef_[free], None, note)
-        flows, clusters, start = self._refit
+        arrays, clusters, start = self._refit
+        flows = Flows(*arrays)
         check_identified(flows.gram.within(free).defects(names[free], ""), False)
         estimate = self._minimise(
             flows, Support(free), "sista", start, Progress(self.max_iter)
@@ -341,7 +339,7 @@ def _stderr(
 
 def _read_flows(y: ArrayLike, n_rows: int) -> Array:
     flows = column_or_1d(y, dtype=np.float64, warn=True)
-    flows = check_array(flows, ensure_2d=False, input_name="y")
+    flows = check_array(flows, ensure_2d=False, copy=True, input_name="y")
     if len(flows) != n_rows:
         raise ValueError(f"X has {n_rows} rows and y has {len(flows)} flows.")
     if flows.min() < 0:

@@ -81,6 +81,8 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         ``time_varying``.
     epsilon_, rho_ : float
     n_iter_ : int
+    residuals_ : ndarray of shape (n_iter_,)
+        The error that ``tol`` bounds, at each iteration.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
 

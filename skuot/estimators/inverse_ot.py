@@ -77,7 +77,7 @@ class InverseOT(BaseMatching):
     alpha_ : float
         The strength that was used.
     n_iter_ : int
-    history_ : ndarray of shape (n_iter_,)
+    residuals_ : ndarray of shape (n_iter_,)
         The residual that ``tol`` bounds, at each iteration.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)

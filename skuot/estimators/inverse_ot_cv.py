@@ -56,7 +56,7 @@ class InverseOTCV(BaseMatching):
         Those tried, falling.
     score_path_ : ndarray of shape (n_alphas, n_folds)
         The held-out scores.
-    coef_, affinity_, n_iter_, history_, n_features_in_, feature_names_in_
+    coef_, affinity_, n_iter_, residuals_, n_features_in_, feature_names_in_
         As in :class:`InverseOT`, from a fit to all the rows at ``alpha_``.
 
     Examples

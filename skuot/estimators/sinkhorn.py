@@ -73,7 +73,7 @@ class SinkhornUOT(TransferMixin, BaseMap):
         The minimum of the objective.
     n_iter_ : int
         The number of passes.
-    history_ : ndarray of shape (n_iter_,)
+    residuals_ : ndarray of shape (n_iter_,)
         The error that ``tol`` bounds, after each pass.
     n_features_in_ : int
         The number of columns seen in ``fit``.
@@ -144,7 +144,6 @@ class SinkhornUOT(TransferMixin, BaseMap):
             start=start,
             device=self.device,
         )
-        self.history_ = np.array(progress.history)
         return solution, self.tol
 
     def _backward(self, y: Array) -> Array:

@@ -172,15 +172,8 @@ class Flows:
         if spare <= 0 or groups < 2:
             return np.full_like(bread, np.inf)
         scores = scores.reshape(len(left), -1 if len(left) else 0)
-        return (
-            groups
-            / (groups - 1)
-            * (n - 1)
-            / spare
-            * bread
-            @ inner(scores, scores)
-            @ bread
-        )
+        factor = groups / (groups - 1) * (n - 1) / spare
+        return factor * bread @ inner(scores, scores) @ bread
 
 
 def _renumber(codes: Array, size: int) -> Array:

@@ -37,7 +37,7 @@ def routine(function: Callable[..., Any]) -> Any:
 
 
 class _Cache(FunctionCache):
-    """Numba's own looks only at a kernel's file, so an upgrade would run old callees."""
+    """Numba's own sees only a kernel's file, so an upgrade would run old callees."""
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
         files = sorted({*_ALWAYS, *_files(self._py_func, set())})

@@ -91,6 +91,17 @@ def _sweep(
             multiply(left, block, first, min(first + TILE_PANELS, panels), sums, sums)
 
 
+def one_row(u: Array, v: Array, bias: Array, values: Array) -> tuple[Array, Array]:
+    """``Stream.rows`` for a single u, which would not repay the packing of v."""
+    scores = v @ u + bias
+    peak = scores.max()
+    scores -= peak
+    # Subnormal weights would slow the product.
+    weights = np.exp(scores, out=np.zeros(len(v)), where=scores > -300)
+    total = weights.sum()
+    return np.array([peak + np.log(total)]), (weights @ values / total)[None]
+
+
 def gather_columns(
     task: Callable[[slice, Array, Array], object],
     n_rows: int,

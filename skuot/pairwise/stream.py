@@ -90,5 +90,7 @@ def softmax_rows(
     For u (n, d), v (m, d), bias (m,) and values (m, k) the results have shapes (n,)
     and (n, k); k is 0 without values. A bias of -inf removes its column.
     """
-    stream = open_stream(u, v, dtype, device=device)
-    return stream.rows(bias, np.empty((len(v), 0)) if values is None else values)
+    values = np.empty((len(v), 0)) if values is None else values
+    if device == "cpu" and len(u) == 1:
+        return cpu.one_row(u[0], v, bias, values)
+    return open_stream(u, v, dtype, device=device).rows(bias, values)

@@ -56,14 +56,14 @@ class ConvergenceDisplay(Display):
         name: str | None = None,
         **options: Any,
     ) -> Self:
-        """Draw the error that ``tol`` bounds, over an estimator's last fit.
+        """Draw an estimator's ``residuals_``, the error that ``tol`` bounds.
 
         Parameters
         ----------
         estimator : any fitted estimator of this package, or a search over one
             Its fit.
         optimum : float, default=None
-            Draw ``history_`` less this instead, where ``history_`` is an objective.
+            Draw the objective, ``history_``, less this instead.
         name : str, default=None
             For the legend; by default the estimator's class.
         **options
@@ -76,7 +76,7 @@ class ConvergenceDisplay(Display):
         """
         name = type(estimator).__name__ if name is None else name
         if optimum is None:
-            errors = fitted(estimator, "_residuals", "a skuot estimator")._residuals
+            errors = fitted(estimator, "residuals_", "a skuot estimator").residuals_
             return cls(errors.copy(), name=name).plot(**options)
         check_scalar(optimum, "optimum", Real)
         history = fitted(estimator, "history_", "an estimator with history_").history_

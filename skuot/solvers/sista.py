@@ -18,6 +18,8 @@ from skuot.solvers.secants import Secants
 
 _MOST_BACKTRACKS = 25
 _MOST_FAILURES = 30
+# A search has stalled if this many iterations gain less than a tenth.
+_PATIENCE = 1000
 # Sweeps are asked for this share of the residual, and may then run in float32.
 _SWEEP_ACCURACY, _DEFLATED_ACCURACY = 2e-2, 2e-3
 _INNER_ACCURACY = 1e-2
@@ -47,15 +49,16 @@ class Sista:
     def solve(self, penalty: Regulariser, tol: float, progress: Progress) -> Estimate:
         """Iterate until the residual, and the next step, are within ``tol``."""
         optimality, anchor, threshold = Optimality(self._loss, penalty), None, 0.0
-        failures = 0
+        failures, least, idle = 0, np.inf, 0
         while True:
             state, split = self.state, len(self.state.stiffness)
             residual = optimality.residual(state)
             if residual <= tol < 2 * state.noise and self._sharpen():
                 continue
             progress.record(residual)
+            least, idle = (residual, 0) if residual < 0.9 * least else (least, idle + 1)
             inner = max(_INNER_ACCURACY * min(residual, 1.0), 1e-15)
-            point, reached = self._secants.proposal(state, optimality, inner)
+            point, reached = self._propose(optimality, inner)
             failures += not reached
             if anchor is None and residual < _SETTLED:
                 anchor, threshold = state, residual / 100
@@ -72,13 +75,28 @@ class Sista:
                 return Estimate(state.coef, state, residual, False, drift)
             if converged:
                 return Estimate(point[split:], state, residual, True)
-            if progress.left <= 0 or failures > _MOST_FAILURES:
-                return Estimate(point[split:], state, residual, False)
+            if progress.left <= 0 or failures > _MOST_FAILURES or idle > _PATIENCE:
+                return optimality.estimate(state, tol)._replace(converged=False)
             if self._search(point, optimality, residual) or self._sharpen():
                 continue
-            if not (self._secants.count or self._deflated):
+            if not self._forget():
                 return optimality.estimate(state, tol)
-            self._secants, self._deflated = Secants(self._plain), False
+
+    def _forget(self) -> bool:
+        """Go back to plain steps. False if there was nothing to forget."""
+        learnt = bool(self._secants.count or self._deflated)
+        self._secants, self._deflated = Secants(self._plain), False
+        return learnt
+
+    def _propose(self, optimality: Optimality, accuracy: float) -> tuple[Array, bool]:
+        """The model's minimiser, and whether it was reached."""
+        try:
+            with np.errstate(over="raise", invalid="raise", divide="raise"):
+                return self._secants.proposal(self.state, optimality, accuracy)
+        except (FloatingPointError, np.linalg.LinAlgError):
+            # Where the loss is nearly flat, rounding can make the model indefinite.
+            self._forget()
+            return self._secants.proposal(self.state, optimality, accuracy)
 
     def _runs_away(self, anchor: State) -> bool:
         """Whether the loss, having fallen since ``anchor``, fails to rise as far on."""

@@ -136,6 +136,8 @@ def _accelerate(
         if length == 0:
             return trial, ahead_gradient, True
         needed = change.dot(move) / length
+        if needed < -1e-9 * curvature:
+            raise np.linalg.LinAlgError("The model is not convex.")
         if needed > curvature or not curvature:
             curvature = 1.2 * max(needed, 1e-12)
             continue

@@ -23,7 +23,7 @@ def main(kind, n, d, device="cpu", tol=1e-6):
     fitting, _ = best_time(partial(model.fit, X[:n], Y[:n]), 2)
     print(
         f"{kind} n={n} d={d} {device}: fit {fitting:.2f}s, {model.n_iter_} passes, "
-        f"error {model.history_[-1]:.0e}, peak {peak_memory():.0f} MB"
+        f"error {model.residuals_[-1]:.0e}, peak {peak_memory():.0f} MB"
     )
     scoring, _ = best_time(partial(model.score, X[n:], Y[n:]), 2)
     many = np.resize(X, (min(10 * n, 10**6), d))
