@@ -3,6 +3,7 @@
 from skuot.datasets.cytometry import fetch_cytometry
 from skuot.datasets.known_maps import make_cone_transport, make_transport
 from skuot.datasets.matches import fetch_marriage, make_gaussian_matches
+from skuot.datasets.shapes import fetch_shapes
 from skuot.datasets.snapshots import (
     fetch_embryoid,
     fetch_haematopoiesis,
@@ -15,6 +16,7 @@ __all__ = [
     "fetch_embryoid",
     "fetch_haematopoiesis",
     "fetch_marriage",
+    "fetch_shapes",
     "fetch_trade",
     "make_cone_transport",
     "make_gaussian_matches",

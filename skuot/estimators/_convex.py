@@ -42,8 +42,7 @@ class ConvexMap(BaseMap):
             strength = float(self.strong_convexity)
         if self.smoothness < strength:
             raise ValueError(
-                f"smoothness={self.smoothness} is below strong_convexity={strength}: "
-                "no map stretches every direction by at least one and at most the other."
+                f"smoothness={self.smoothness} is below strong_convexity={strength}."
             )
         self.strong_convexity_ = strength
         centre = (strength * frame.source_mean - frame.target_mean) / frame.target_scale

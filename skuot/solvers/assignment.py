@@ -1,10 +1,20 @@
 """Exact transport at quadratic cost, by POT's network simplex."""
 
+from typing import Any
+
 import numpy as np
+from scipy.sparse import coo_matrix
 from scipy.spatial.distance import cdist
 
 from skuot._typing import Array
+from skuot.pairwise import top_k
 from skuot.plans import SparseMatrix
+from skuot.solvers.interpolation import Nodes, ProgramError, tightest_pairs
+from skuot.solvers.problem import half_squared_norm
+
+_FEW = 400
+_THINNING = 3
+_ADDED = 12
 
 
 def monotone_plan(x: Array, a: Array, y: Array, b: Array) -> SparseMatrix:
@@ -23,8 +33,50 @@ def exact_plan(x: Array, a: Array, y: Array, b: Array) -> SparseMatrix:
     """The optimal plan between weighted points of equal total mass."""
     if x.shape[1] == 1:
         return monotone_plan(x[:, 0], a, y[:, 0], b)
+    return _refine(x, a, y, b)[0]
+
+
+def _refine(x: Array, a: Array, y: Array, b: Array) -> tuple[SparseMatrix, Array]:
+    """The plan, and the targets' dual potential.
+
+    A large problem takes its first pairs from the potential of a thinned one. POT's
+    dense solver would be slower, hold every pair, and not hear Ctrl-C for minutes.
+    """
+    (n, m), qx, qy = (len(x), len(y)), half_squared_norm(x), half_squared_norm(y)
+    if n * m <= _FEW**2:
+        return _network_simplex(a, b, cdist(x, y, "sqeuclidean") / 2)[::2]
+    i, j = (slice(None, None, _THINNING if size > _FEW else 1) for size in (n, m))
+    v = _refine(x[i], a[i] / a[i].sum(), y[j], b[j] / b[j].sum())[1]
+    u = qx - top_k(x, y[j], v - qy[j], 1)[1][:, 0]
+    v = qy - top_k(y, x, u - qx, 1)[1][:, 0]
+    # Any plan's pairs make the sparse problem feasible.
+    plan = monotone_plan(x[:, 0], a, y[:, 0], b)
+    pairs = np.unique(plan.rows * m + plan.columns)
+
+    def cheapest(k: int, margin: float) -> Array:
+        # A pair's reduced cost is the slack of the tangent that its target defines.
+        sources, tangents = Nodes(x, qx - u, x), Nodes(np.zeros(y.shape), v - qy, y)
+        return tightest_pairs(sources, tangents, 0.0, k, margin)
+
+    while True:
+        pairs = np.union1d(pairs, cheapest(_ADDED, np.inf))
+        rows, columns = np.divmod(pairs, m)
+        costs = half_squared_norm(x[rows] - y[columns])
+        plan, u, v = _network_simplex(
+            a, b, coo_matrix((costs, (rows, columns)), (n, m))
+        )
+        if np.isin(cheapest(2, -1e-10), pairs).all():
+            return plan, v
+
+
+def _network_simplex(
+    a: Array, b: Array, costs: Any
+) -> tuple[SparseMatrix, Array, Array]:
     import ot  # Deferred: it takes seconds where it finds JAX or PyTorch.
 
-    plan = ot.emd(a, b, cdist(x, y, "sqeuclidean"), numItermax=2**62)
-    i, j = np.nonzero(plan)
-    return SparseMatrix(i, j, plan[i, j], plan.shape)
+    plan, log = ot.emd(a, b, costs, numItermax=2**62, log=True)
+    if log["warning"] is not None:
+        raise ProgramError(f"Exact transport failed. POT says: {log['warning']}")
+    plan = coo_matrix(plan)
+    rows, columns = plan.row.astype(np.int64), plan.col.astype(np.int64)
+    return SparseMatrix(rows, columns, plan.data, plan.shape), log["u"], log["v"]

@@ -2,6 +2,9 @@
 
 SciPy has none. Groups of unknowns are ordered by minimum degree, and columns with
 nearly the same rows form dense *panels*, so that BLAS does most of the arithmetic.
+
+No kernel that Python calls returns an array: Numba would turn a Ctrl-C that came
+meanwhile into a SystemError.
 """
 
 from itertools import pairwise
@@ -49,10 +52,20 @@ def _members(row: Array, out: Array) -> int:
 
 
 @kernel
-def _eliminate(sizes: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
-    """The groups in order, where each run of them ends, and each run's rows as bits."""
+def _eliminate(
+    sizes: Array,
+    first: Array,
+    second: Array,
+    graph: Array,
+    order: Array,
+    heights: Array,
+) -> None:
+    """Order the groups, in runs whose columns share their rows.
+
+    Where a run starts in ``order``, ``heights`` gets the number of those rows, and
+    that group's line of ``graph`` holds their groups as bits.
+    """
     n, extra = len(sizes), sizes.max() - 1
-    graph = np.zeros((n, n // 64 + 1), np.int64)
     large, gone = np.zeros_like(graph[0]), np.zeros_like(graph[0])
     for k in range(len(first)):
         graph[first[k], second[k] // 64] |= 1 << second[k] % 64
@@ -63,8 +76,7 @@ def _eliminate(sizes: Array, first: Array, second: Array) -> tuple[Array, Array,
     degrees, never = np.empty(n, np.int32), np.int32(2**31 - 1)
     for v in range(n):
         degrees[v] = _unknowns(graph[v], gone, large, extra) - sizes[v]
-    order, near = np.empty(n, np.int64), np.empty(n, np.int64)
-    ends, runs, done = np.zeros(n + 1, np.int64), 0, 0
+    near, done = np.empty(n, np.int64), 0
     while done < n:
         least, pivot = never, 0
         for v in range(n):
@@ -73,15 +85,17 @@ def _eliminate(sizes: Array, first: Array, second: Array) -> tuple[Array, Array,
             pivot += 1
         clique, room = graph[pivot], int(_PADDING * least)
         order[done], degrees[pivot] = pivot, never
-        done += 1
+        start, done = done, done + 1
         for v in near[: _members(clique, near)]:
             if v != pivot:
                 growth = _unknowns(graph[v], clique, large, extra)
                 if growth <= room:
-                    clique |= graph[v]
+                    for w in range(len(clique)):
+                        clique[w] |= graph[v, w]
                     order[done], degrees[v] = v, never
                     done, room = done + 1, room - growth
-        for v in order[ends[runs] : done]:
+        heights[start] = _unknowns(clique, gone, large, extra)
+        for v in order[start:done]:
             gone[v // 64] |= 1 << v % 64
         for v in near[: _members(clique, near)]:
             if degrees[v] < never:
@@ -89,9 +103,6 @@ def _eliminate(sizes: Array, first: Array, second: Array) -> tuple[Array, Array,
                 for w in range(len(row)):
                     row[w] = (row[w] | clique[w]) & ~gone[w]
                 degrees[v] = _unknowns(row, gone, large, extra) - sizes[v]
-        runs += 1
-        ends[runs] = done
-    return order, ends[: runs + 1], graph
 
 
 class _Layout(NamedTuple):
@@ -106,39 +117,34 @@ class _Layout(NamedTuple):
 
 
 @kernel
-def _lay_out(
-    sizes: Array, places: Array, order: Array, ends: Array, graph: Array
-) -> tuple[Array, Array, Array]:
-    near, listed = np.empty(len(sizes), np.int64), np.empty(sizes.sum(), np.int32)
-    columns, starts, rows = [0], [0], np.empty(len(listed), np.int32)
-    for run in range(len(ends) - 1):
-        groups = near[: _members(graph[order[ends[run]]], near)]
-        height = 0
-        for v in groups[np.argsort(places[groups])]:
+def _list_rows(
+    layout: _Layout, sizes: Array, places: Array, graph: Array, pivots: Array
+) -> None:
+    """Fill ``rows``, given the first group of each panel's run."""
+    near = np.empty(len(sizes), np.int64)
+    listed = np.zeros(len(layout.panel_of), np.bool_)
+    for s in range(len(pivots)):
+        for v in near[: _members(graph[pivots[s]], near)]:
             for a in range(sizes[v]):
-                listed[height + a] = places[v] + a
-            height += sizes[v]
-        width = sizes[order[ends[run] : ends[run + 1]]].sum()
-        for skipped in range(0, width, _WIDEST):
-            if starts[-1] + height > len(rows):
-                rows = np.concatenate((rows, rows))
-            for r in range(height - skipped):
-                rows[starts[-1] + r] = listed[skipped + r]
-            starts.append(starts[-1] + height - skipped)
-            columns.append(columns[-1] + min(_WIDEST, width - skipped))
-    return np.array(columns), np.array(starts), rows[: starts[-1]]
+                listed[places[v] + a] = True
+        at = layout.starts[s]
+        for row in range(layout.columns[s], len(listed)):
+            if listed[row]:
+                layout.rows[at], listed[row] = row, False
+                at += 1
 
 
 @kernel
-def _locate(layout: _Layout, first: Array, second: Array) -> Array:
-    found = np.empty(len(first), np.int64)
+def _locate(layout: _Layout, first: Array, second: Array, found: Array) -> None:
     for k in range(len(first)):
         row, column = max(first[k], second[k]), min(first[k], second[k])
         s = layout.panel_of[column]
-        r = np.searchsorted(layout.rows[layout.starts[s] : layout.starts[s + 1]], row)
-        width = layout.columns[s + 1] - layout.columns[s]
-        found[k] = layout.offsets[s] + r * width + column - layout.columns[s]
-    return found
+        low, high = layout.starts[s], layout.starts[s + 1]
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if layout.rows[middle] > row else (middle, high)
+        left, width = layout.columns[s], layout.columns[s + 1] - layout.columns[s]
+        found[k] = layout.offsets[s] + (low - layout.starts[s]) * width + column - left
 
 
 @kernel
@@ -185,7 +191,7 @@ def _factor(
     """Left-looking: each finished panel queues for the next one that it updates."""
     head, behind, used = queues[0], queues[1], queues[2]
     local = np.empty(len(layout.panel_of), np.int64)
-    buffer = np.empty(np.diff(layout.starts).max() * _WIDEST)
+    buffer = np.empty(len(local) * _WIDEST)
     diagonal, strip = np.empty(_WIDEST), np.empty((_WIDEST, _STRIP))
     for s in range(first, last):
         rows, block = _panel(layout, entries, s)
@@ -273,16 +279,28 @@ class SparseCholesky:
     """
 
     def __init__(self, sizes: Array, first: Array, second: Array) -> None:
-        order, ends, graph = _eliminate(sizes, first, second)
-        places = np.empty_like(sizes)
+        n, total = len(sizes), int(sizes.sum())
+        graph = np.zeros((n, n // 64 + 1), np.int64)
+        order, tall, places = np.zeros((3, n), np.int64)
+        _eliminate(sizes, first, second, graph, order, tall)
         places[order] = np.cumsum(sizes[order]) - sizes[order]
         shifts = places - (np.cumsum(sizes) - sizes)
-        self._places = np.repeat(shifts, sizes) + np.arange(sizes.sum())
-        columns, starts, rows = _lay_out(sizes, places, order, ends, graph)
-        widths, heights = np.diff(columns), np.diff(starts)
+        self._places = np.repeat(shifts, sizes) + np.arange(total)
+
+        pivots, tall = order[tall > 0], tall[tall > 0]
+        run_of = np.searchsorted(places[pivots], np.arange(total), "right") - 1
+        depth = np.arange(total) - places[pivots][run_of]
+        lefts = np.flatnonzero(depth % _WIDEST == 0)
+        widths, heights = np.diff(lefts, append=total), (tall[run_of] - depth)[lefts]
         offsets = np.r_[0, np.cumsum(widths * heights)]
-        panel_of = np.repeat(np.arange(len(widths)), widths)
-        self._layout = _Layout(columns, starts, rows, offsets, panel_of)
+        self._layout = _Layout(
+            np.r_[lefts, total],
+            np.r_[0, np.cumsum(heights)],
+            np.empty(heights.sum(), np.int32),
+            offsets,
+            np.repeat(np.arange(len(widths)), widths),
+        )
+        _list_rows(self._layout, sizes, places, graph, pivots[run_of[lefts]])
         self.size = int(offsets[-1])
         self.work = float((widths * heights.astype(float) ** 2).sum())
         batches = offsets[:-1] // _ENTRIES_BETWEEN_INTERRUPTS
@@ -291,9 +309,9 @@ class SparseCholesky:
     def locate(self, first: Array, second: Array) -> Array:
         """Where the entries between these unknowns are kept, each pair once."""
         first, second = np.broadcast_arrays(self._places[first], self._places[second])
-        return _locate(self._layout, first.flatten(), second.flatten()).reshape(
-            first.shape
-        )
+        found = np.empty(first.shape, np.int64)
+        _locate(self._layout, first.flatten(), second.flatten(), found.reshape(-1))
+        return found
 
     def factor(self, entries: Array) -> None:
         """Overwrite the ``size`` entries of a matrix with those of its factor."""

@@ -50,23 +50,28 @@ class Conditions(NamedTuple):
 
 
 @kernel
-def evaluate(c: Conditions, x: Array, bends: Array) -> Array:
-    """The conditions' values at x. Sets ``bends`` to theirs, for the derivatives."""
-    values = c.room.copy()
+def evaluate(c: Conditions, x: Array, values: Array, bends: Array) -> None:
+    """Set the conditions' values at x, and their bends for the derivatives."""
     for k in range(len(values)):
         i, j, paired = c.upper[k], c.lower[k], k < c.paired
-        total = x[i, 0] - x[j, 0]
+        total = c.room[k] + x[i, 0] - x[j, 0]
         for a in range(bends.shape[1]):
             bends[k, a] = c.bends[k, a] + paired * x[i, a + 1] - x[j, a + 1]
             total -= c.spans[k, a] * x[j, a + 1] + c.softness[k] * bends[k, a] ** 2 / 2
-        values[k] += total
-    return values
+        values[k] = total
+
+
+def along(c: Conditions, bends: Array, step: Array) -> tuple[Array, Array]:
+    """A step of length t changes the conditions by t * rates - t² * falls."""
+    rates, falls = np.empty((2, len(bends)))
+    _along(c, bends, step, rates, falls)
+    return rates, falls
 
 
 @kernel
-def along(c: Conditions, bends: Array, step: Array) -> tuple[Array, Array]:
-    """A step of length t changes the conditions by t * rates - t² * falls."""
-    rates, falls = np.empty(len(bends)), np.empty(len(bends))
+def _along(
+    c: Conditions, bends: Array, step: Array, rates: Array, falls: Array
+) -> None:
     for k in range(len(bends)):
         i, j, paired = c.upper[k], c.lower[k], 1.0 * (k < c.paired)
         above, below, span, bend = step[i, 1:], step[j, 1:], c.spans[k], bends[k]
@@ -78,11 +83,10 @@ def along(c: Conditions, bends: Array, step: Array) -> tuple[Array, Array]:
             square += change * change
         rates[k] = step[i, 0] - step[j, 0] - rise - c.softness[k] * turn
         falls[k] = c.softness[k] * square / 2
-    return rates, falls
 
 
 @kernel
-def add_gradients(c: Conditions, bends: Array, weights: Array, out: Array) -> Array:
+def add_gradients(c: Conditions, bends: Array, weights: Array, out: Array) -> None:
     """Add the weighted sum of the conditions' gradients to ``out``."""
     for k in range(len(bends)):
         above, below, span, bend = (
@@ -99,4 +103,3 @@ def add_gradients(c: Conditions, bends: Array, weights: Array, out: Array) -> Ar
             below[0] -= weight
             for a in range(len(bend)):
                 above[a + 1] -= pull * bend[a]
-    return out

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from skuot.plans import SparseMatrix
-from skuot.solvers.interpolation import ConvexClass, Model, Nodes, Program
+from skuot.solvers.interpolation import ConvexClass, Model, Program, WorkingSet
 from skuot.solvers.piecewise import PiecewiseObjective
 from skuot.solvers.problem import Problem
 from skuot.solvers.programs import ProgramSolver, require_room, solve_all_pairs
@@ -45,15 +45,16 @@ def solve_by_descent(
     ).plan
     assert isinstance(plan, SparseMatrix)
     objective, solver = PiecewiseObjective(problem, shape), ProgramSolver(qp_solver)
-    pieces = objective.tangents(first_pieces(problem, shape))
-    pairs, scale, costs = np.empty(0, int), 0.1, []
+    pieces = objective.tangents(objective.central_pieces())
+    working, scale, costs = WorkingSet(), 0.1, []
     while True:
         sources = objective.sources(pieces)
         linear, curvature = objective.newton_model(sources, pieces)[2]
         model = Model(linear, curvature if metric else _VANISHING * curvature)
-        program = Program(sources.joined(pieces), pieces, model, pairs, shape, scale)
-        pairs = np.union1d(pairs, program.tightest_pairs(_NEIGHBOURS, np.inf))
-        step, pairs, _ = solve_all_pairs(replace(program, pairs=pairs), solver)
+        program = Program(sources.joined(pieces), pieces, model, working, shape, scale)
+        step, working, _ = solve_all_pairs(
+            program.including_tightest(_NEIGHBOURS), solver
+        )
         slope, bend = (linear * step).sum(), (curvature * step**2).sum()
         length = min(-slope / max(bend, 1e-300), 1.0)
         before, stalled = objective.value(sources.values, pieces), True
@@ -68,11 +69,3 @@ def solve_by_descent(
         if solution.error <= tol or progress.left <= 0 or stalled:
             return replace(solution, costs=np.array(costs))
         scale = max(-slope, 1e-5) if metric else scale
-
-
-def first_pieces(problem: Problem, shape: ConvexClass) -> Nodes:
-    """Tangents of a quadratic in the class, at the targets' preimages under it."""
-    y = problem.target.points
-    stretch = shape.strong_convexity + shape.central_curvature
-    nodes = shape.quadratic(y / stretch)
-    return replace(nodes, slopes=shape.project(nodes.slopes))

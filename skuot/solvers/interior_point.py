@@ -5,6 +5,7 @@ general solver would make it a cone of d + 2. Newton's matrix then has one block
 pair of nodes. The steps are Mehrotra's, corrected also for the conditions' curvature.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +14,15 @@ from skuot._typing import Array
 from skuot.pairwise.simd import kernel
 from skuot.pairwise.tiles import dot
 from skuot.solvers.conditions import Conditions, add_gradients, along, evaluate
-from skuot.solvers.interpolation import Answer, Program, ProgramError
-from skuot.solvers.newton_system import NewtonSystem, newton_systems
+from skuot.solvers.interpolation import Answer, Program, ProgramError, WorkingSet
+from skuot.solvers.newton_system import NewtonSystem
 
 _MOST_STEPS = 200
 # Below this error, so many steps without progress are put down to rounding.
 _LOOSEST = 1e-5
 _PATIENCE = 10
-OPT = dict(frac=0.99, reg=1e-12, init=1.0, second=1, refine=1, verbose=0, warm=0)
-STAT = dict(steps=0, programs=0)
+# The least slack a multiplier of average size is taken to have, in Newton's matrix.
+_COMPLIANCE = 1e-12
 
 
 class _Point(NamedTuple):
@@ -57,47 +58,57 @@ def _fastest_fall(values: Array, changes: Array) -> float:
 def interior_point(program: Program) -> Answer:
     """Solve the program to its accuracy, or as nearly as rounding allows."""
     conditions = Conditions.of(program)
-    for system in newton_systems(program, conditions):
+    enough = max(_LOOSEST * max(program.scale, 1), program.accuracy)
+    # A start that expects too little change can jam. One that expects much is slower.
+    cold = WorkingSet().including(program.pairs)
+    for attempt in (
+        program,
+        replace(program, working=cold, scale=max(1e3 * program.scale, 10.0)),
+    ):
         with np.errstate(all="ignore"):
-            answer = _descend(program, conditions, system)
-        if answer.error <= max(_LOOSEST * max(program.scale, 1), program.accuracy):
+            answer = _descend(attempt, conditions, NewtonSystem(program, conditions))
+        if answer.error <= enough:
             return answer
     raise ProgramError(
         f"The interior-point method stalled at an error of {answer.error:.0e}."
     )
 
 
+def _start(program: Program, values: Array) -> _Point:
+    """No step, and equal products of slack and multiplier.
+
+    Where a multiplier's guess is large it is nearly kept; elsewhere the slack is.
+    """
+    scale, guess = max(program.scale, -values.min() / 10), program.working.multipliers
+    share = 3 / len(values)
+    lean = values / scale
+    lean[: len(guess)] -= guess / share
+    ratios = np.exp(np.arcsinh(lean / 2))
+    return _Point(np.zeros(program.model.linear.shape), scale * ratios, share / ratios)
+
+
 def _descend(program: Program, c: Conditions, system: NewtonSystem) -> Answer:
     (linear, curvature), count = program.model, len(c.room)
     x, bends = np.zeros(linear.shape), np.empty(c.bends.shape)
-    values = evaluate(c, x, bends)
-    scale = max(program.scale, -values.min() / 10) * OPT["init"]
-    slacks = np.maximum(values, 0) + scale
-    point = _Point(x, slacks, scale / slacks / count)
+    evaluate(c, x, values := np.empty(count), bends)
+    point = _start(program, values)
     best, idle = Answer(x, point.masses[: c.paired], np.inf), 0
-    STAT["programs"] += 1
     for _ in range(_MOST_STEPS):
-        STAT["steps"] += 1
         x, slacks, masses = point
-        values = evaluate(c, x, bends)
-        descent = add_gradients(c, bends, masses, -linear - curvature * x)
+        evaluate(c, x, values, bends)
+        descent = -linear - curvature * x
+        add_gradients(c, bends, masses, descent)
         excess = values - slacks
         errors = -values.min(), dot(abs(excess), masses), np.abs(descent).sum()
         error = float(np.max([point.gap, *errors]))
-        if OPT["verbose"]:
-            print(
-                _,
-                "%.1e %.1e %.1e %.1e" % (point.gap, *errors),
-                _ and "%.2f %.2f" % (reach, length),
-            )
         idle = 0 if error < 0.8 * best.error else idle + 1
         if error < best.error:
             best = Answer(x, masses[: c.paired], error)
-        stalled = idle > _PATIENCE and best.error < _LOOSEST
+        stalled = idle > _PATIENCE * (1 if best.error < _LOOSEST else 3)
         if stalled or not program.accuracy < error < np.inf:
             break
         # Capping the stiffness keeps the soft directions' digits in the factor.
-        system.update(bends, masses, masses / (slacks + OPT["reg"] * count * masses))
+        system.update(bends, masses, masses / (slacks + _COMPLIANCE * count * masses))
         guess = _direction(system, point, descent, excess, np.zeros(count), True)
         reach = min(point.reach(guess), 1.0)
         shrink = point.moved(guess, reach).gap / point.gap
@@ -105,7 +116,7 @@ def _descend(program: Program, c: Conditions, system: NewtonSystem) -> Answer:
         products = centre - reach * guess.slacks * guess.masses
         excess -= reach * along(c, bends, guess.x)[1]
         direction = _direction(system, point, descent, excess, products, False)
-        length = min(OPT["frac"] * point.reach(direction), 1.0)
+        length = min(0.99 * point.reach(direction), 1.0)
         point = point.moved(direction, length)
     return best
 

@@ -128,14 +128,28 @@ def pair_keys(by_upper: tuple[Array, Array], by_lower: tuple[Array, Array]) -> A
     return np.union1d(across[keep_j], down[keep_i])
 
 
-def loaded_pairs(pairs: Array, multipliers: Array, n_lower: int) -> Array:
-    """Whether each pair's multiplier counts beside the largest at one of its nodes."""
-    peaks = []
-    for nodes in np.divmod(pairs, n_lower):
-        largest = np.zeros(nodes.max() + 1)
-        np.maximum.at(largest, nodes, multipliers)
-        peaks.append(largest[nodes])
-    return multipliers >= _LOADED * np.minimum(*peaks)
+class WorkingSet(NamedTuple):
+    """The pairs that are imposed, and a guess of their multipliers."""
+
+    pairs: Array = np.empty(0, np.int64)
+    multipliers: Array = np.empty(0)
+
+    def including(self, pairs: Array) -> "WorkingSet":
+        """With these pairs too. New ones have no multiplier."""
+        merged = np.union1d(self.pairs, pairs)
+        multipliers = np.zeros(len(merged))
+        multipliers[np.searchsorted(merged, self.pairs)] = self.multipliers
+        return WorkingSet(merged, multipliers)
+
+    def pruned(self, n_lower: int, spared: Array | bool = False) -> "WorkingSet":
+        """Without the pairs whose multiplier is small beside others at both nodes."""
+        peaks = []
+        for nodes in np.divmod(self.pairs, n_lower):
+            largest = np.zeros(nodes.max() + 1)
+            np.maximum.at(largest, nodes, self.multipliers)
+            peaks.append(largest[nodes])
+        kept = spared | (self.multipliers >= _LOADED * np.minimum(*peaks))
+        return WorkingSet(self.pairs[kept], self.multipliers[kept])
 
 
 class Answer(NamedTuple):
@@ -164,11 +178,16 @@ class Program:
     lower: Nodes
     model: Model
     """With weights that sum to about one."""
-    pairs: Array
+    working: WorkingSet
     shape: ConvexClass
     scale: float
     """The expected change of a value."""
     accuracy: float = 1e-10
+
+    @property
+    def pairs(self) -> Array:
+        """The keys of the pairs that are imposed."""
+        return self.working.pairs
 
     @property
     def first_lower(self) -> int:
@@ -190,11 +209,18 @@ class Program:
         i, j = np.divmod(found, len(self.lower.points))
         return found[i != j + self.first_lower]
 
-    def after(self, step: Array) -> "Program":
-        """The same problem, posed from the end of a step."""
-        (linear, curvature), (upper, lower) = self.model, self.moved(step)
-        model = Model(linear + curvature * step, curvature)
-        return replace(self, upper=upper, lower=lower, model=model)
+    def including_tightest(self, k: int) -> "Program":
+        """With each node's k tightest pairs imposed too."""
+        return replace(
+            self, working=self.working.including(self.tightest_pairs(k, np.inf))
+        )
+
+    def after(self, answer: Answer) -> "Program":
+        """The same problem, posed from an answer to it."""
+        (linear, curvature), (upper, lower) = self.model, self.moved(answer.step)
+        model = Model(linear + curvature * answer.step, curvature)
+        working = WorkingSet(self.pairs, answer.multipliers)
+        return replace(self, upper=upper, lower=lower, model=model, working=working)
 
     def moved(self, step: Array) -> tuple[Nodes, Nodes]:
         """The upper and the lower nodes after a step."""

@@ -8,16 +8,20 @@ from skuot.pairwise.simd import kernel
 
 
 def bounded_isotonic(targets: Array, weights: Array, rises: Array | None) -> Array:
-    """The z nearest to ``targets`` with 0 ≤ z[i + 1] - z[i] ≤ ``rises[i]``, if given."""
+    """The nearest z with 0 ≤ z[i + 1] - z[i], and that at most ``rises[i]``."""
     if rises is None:
         return isotonic_regression(targets, sample_weight=weights)
-    z = _best_last_values(targets, weights, rises)
-    return _clip_backward(z, rises)
+    z = targets.copy()
+    _best_last_values(targets, weights, rises, z)
+    _clip_backward(z, rises)
+    return z
 
 
 @kernel
-def _best_last_values(targets: Array, weights: Array, rises: Array) -> Array:
-    """For each i, the best z[i] if the later terms are ignored.
+def _best_last_values(
+    targets: Array, weights: Array, rises: Array, zeros: Array
+) -> None:
+    """Set ``zeros[i]`` to the best z[i] if the later terms are ignored.
 
     The least cost of the first i terms has a piecewise linear derivative in z[i]. The
     next bound opens a flat segment at its zero, and the next term tilts every segment.
@@ -27,7 +31,7 @@ def _best_last_values(targets: Array, weights: Array, rises: Array) -> Array:
     n = len(targets)
     lengths, opened = np.empty((2, 2 * n + 2)), np.empty((2, 2 * n + 2))
     lengths[:, 0], opened[:, 0], top = np.inf, 0.0, np.zeros(2, np.int64)
-    zeros, total = targets.copy(), weights[0]
+    total = weights[0]
     for i in range(1, n):
         top[1] += 1
         lengths[1, top[1]], opened[1, top[1]] = rises[i - 1], total
@@ -46,11 +50,9 @@ def _best_last_values(targets: Array, weights: Array, rises: Array) -> Array:
             lengths[behind, top[behind]], opened[behind, top[behind]] = length, since
             z += length if ahead else -length
         zeros[i] = z
-    return zeros
 
 
 @kernel
-def _clip_backward(z: Array, rises: Array) -> Array:
+def _clip_backward(z: Array, rises: Array) -> None:
     for i in range(len(z) - 2, -1, -1):
         z[i] = min(max(z[i], z[i + 1] - rises[i]), z[i + 1])
-    return z

@@ -12,10 +12,15 @@ from skuot._typing import Array
 from skuot.plans import SparseMatrix
 from skuot.potentials.interpolant import Interpolant
 from skuot.solvers.assignment import exact_plan
-from skuot.solvers.interpolation import ConvexClass, Model, Nodes, Program
+from skuot.solvers.interpolation import ConvexClass, Model, Nodes, Program, WorkingSet
 from skuot.solvers.isotonic import bounded_isotonic
 from skuot.solvers.problem import Problem, half_squared_norm
-from skuot.solvers.programs import ProgramSolver, require_room, solve_all_pairs
+from skuot.solvers.programs import (
+    MOST_ADDED,
+    ProgramSolver,
+    require_room,
+    solve_all_pairs,
+)
 from skuot.solvers.progress import Progress
 from skuot.solvers.solution import Solution
 
@@ -33,7 +38,9 @@ def solve_nearest_brenier(
     a /= a.sum()
     if x.shape[1] > 1:
         require_room(
-            len(x), x.shape[1], "Subsample, or use SemiDualUOT with epsilon > 0."
+            len(x) + len(y),
+            x.shape[1],
+            "Subsample, or use SemiDualUOT with epsilon > 0.",
         )
 
     def distance(images: Array, plan: SparseMatrix) -> float:
@@ -73,15 +80,24 @@ def _per_source(plan: SparseMatrix) -> SparseMatrix:
 
 
 class _Projection:
-    """Finds the nodes whose gradients are nearest to given points, again and again."""
+    """Finds the g whose f has gradients nearest to given points, again and again."""
 
     def __init__(self, x: Array, weights: Array, shape: ConvexClass) -> None:
-        self._weights, self._shape, self._nodes = weights, shape, shape.quadratic(x)
-        self._pairs, self._solver = np.empty(0, int), ProgramSolver("auto")
+        self._weights, self._shape = weights, shape
+        # In a narrow class g is small, so the programs are for a multiple of it.
+        self._zoom = 1.0 if shape.rigid else max(shape.softness, 1.0)
+        self._zoomed = replace(shape, softness=min(shape.softness, 1.0))
+        self._nodes, self._added = self._zoomed.quadratic(x), _NEIGHBOURS
+        # Neighbours alone would leave clusters free of each other.
+        n, hub = len(x), half_squared_norm(x).argmin()
+        others = np.delete(np.arange(n), hub)
+        self._working = WorkingSet().including(
+            np.r_[hub * n + others, others * n + hub]
+        )
 
     def __call__(self, goals: Array) -> tuple[Nodes, float]:
         """The nodes of g, and their error."""
-        nodes, shape, a = self._nodes, self._shape, self._weights
+        nodes, shape, a, zoom = self._nodes, self._shape, self._weights, self._zoom
         (n, d), x = nodes.points.shape, nodes.points
         wanted = goals - shape.strong_convexity * x
         if shape.rigid or n == 1:
@@ -89,25 +105,16 @@ class _Projection:
             return Nodes(x, x @ z, np.tile(z, (n, 1))), 0.0
         if d == 1:
             return _on_a_line(x[:, 0], a, wanted[:, 0], shape.softness), 0.0
-        misses = nodes.slopes - wanted
+        misses = nodes.slopes / zoom - wanted
         # The values have no cost. A trace of one fixes their constant.
-        curvature = np.c_[np.full(n, 1e-9 / n), np.tile(a[:, None], d)]
+        curvature = np.c_[np.full(n, 1e-9 / n), np.tile(a[:, None] / zoom, d)]
         model = Model(np.c_[np.zeros(n), a[:, None] * misses], curvature)
-        scale = max(float(a @ half_squared_norm(misses)), 1e-4) * O["s"]
-        program = Program(nodes, nodes, model, self._pairs, shape, scale)
-        if not self._pairs.size:
-            program = replace(
-                program, pairs=program.tightest_pairs(_NEIGHBOURS, np.inf)
-            )
-            self._near = program.pairs
-        if O["near"]:
-            program = replace(program, pairs=np.union1d(program.pairs, self._near))
-        step, self._pairs, error = solve_all_pairs(program, self._solver)
-        self._nodes = nodes.moved(step)
-        return self._nodes, error
-
-
-O = dict(s=1, near=1)
+        scale = max(float(a @ half_squared_norm(misses)), 1e-4)
+        program = Program(nodes, nodes, model, self._working, self._zoomed, scale)
+        program, self._added = program.including_tightest(self._added), MOST_ADDED
+        step, self._working, error = solve_all_pairs(program, ProgramSolver("auto"))
+        self._nodes = nodes = nodes.moved(step)
+        return Nodes(x, nodes.values / zoom, nodes.slopes / zoom), error / zoom
 
 
 def _on_a_line(x: Array, weights: Array, wanted: Array, softness: float) -> Nodes:

@@ -5,9 +5,6 @@ With H the Lagrangian's Hessian and G the conditions' Jacobian, they are
     H step - Gᵀ change = descent,        G step + change / stiffness = wanted.
 """
 
-from collections.abc import Iterator
-from typing import Protocol
-
 import numpy as np
 from scipy import sparse
 
@@ -22,34 +19,40 @@ from skuot.solvers.problem import half_squared_norm
 # Each diagonal entry is raised by this share, a few times its rounding.
 _RIDGE = 1e-15
 _LARGEST_FACTOR = 250_000_000
-# What an iterative solve costs for each condition, in a factor's multiply-adds.
-_WORK_OF_ITERATING = 5e5
-_FEWEST_DIMENSIONS_TO_ITERATE = 4
+# What one step of MINRES costs, in the operations of a factor: in itself, and for each
+# entry that it reads.
+_OVERHEAD, _WORK_PER_ENTRY = 3e6, 100
+_FEWEST_PRODUCTS = 100
 
 
-class NewtonSystem(Protocol):
-    """The equations of one program."""
+class NewtonSystem:
+    """A program's equations, solved by iteration for as long as that is the quicker."""
+
+    def __init__(self, program: Program, conditions: Conditions) -> None:
+        self._given, width = (program, conditions), program.free.shape[1]
+        self._method: DirectSystem | IterativeSystem
+        if not program.shape.softness:
+            self._method = DirectSystem(*self._given)
+            return
+        self._method = IterativeSystem(*self._given)
+        # The direct factor has a block wherever the values' factor has an entry.
+        values = self._method.cholesky
+        price = _OVERHEAD + _WORK_PER_ENTRY * (conditions.spans.size + values.size)
+        fits = values.size * width**2 <= _LARGEST_FACTOR
+        self._affordable = values.work * width**3 / price if fits else np.inf
 
     def update(self, bends: Array, multipliers: Array, stiffness: Array) -> None:
         """Move to a new point."""
+        if (
+            isinstance(self._method, IterativeSystem)
+            and max(self._method.products, _FEWEST_PRODUCTS) > self._affordable
+        ):
+            self._method = DirectSystem(*self._given)
+        self._method.update(bends, multipliers, stiffness)
 
     def solve(self, descent: Array, wanted: Array, rough: bool) -> tuple[Array, Array]:
         """The step and the multipliers' change, to two digits at least if ``rough``."""
-
-
-def newton_systems(program: Program, conditions: Conditions) -> Iterator[NewtonSystem]:
-    """The ways to solve them that fit in memory, the quickest first."""
-    if program.shape.softness:
-        iterative, width = IterativeSystem(program, conditions), program.free.shape[1]
-        # The direct factor has a block wherever this one has an entry.
-        if iterative.cholesky.size * width**2 > _LARGEST_FACTOR:
-            yield iterative
-            return
-        price = _WORK_OF_ITERATING * (len(conditions.room) + 2000)
-        dearer = iterative.cholesky.work * width**3 > price
-        if dearer and width > _FEWEST_DIMENSIONS_TO_ITERATE:
-            yield iterative
-    yield DirectSystem(program, conditions)
+        return self._method.solve(descent, wanted, rough)
 
 
 @kernel
@@ -124,7 +127,8 @@ class DirectSystem:
 
     def solve(self, descent: Array, wanted: Array, rough: bool) -> tuple[Array, Array]:
         at, step = (self._conditions, self._bends), np.zeros(descent.shape)
-        right = add_gradients(*at, self._stiffness * wanted, descent.copy())
+        right = descent.copy()
+        add_gradients(*at, self._stiffness * wanted, right)
         step[self._free] = self.cholesky.solve(self._entries, right[self._free])
         return step, self._stiffness * (wanted - along(*at, step)[0])
 
@@ -145,9 +149,10 @@ class IterativeSystem:
         self._ends = np.r_[i, j, i], np.r_[i, j, j]
         self._places = self.cholesky.locate(*self._ends)
         self._diagonal = self.cholesky.locate(nodes, nodes)
+        self.products = 0
 
     def update(self, bends: Array, multipliers: Array, stiffness: Array) -> None:
-        c, size = self._conditions, len(self._curvature)
+        c, size, self.products = self._conditions, len(self._curvature), 0
         i, j, paired = c.upper, c.lower, np.arange(len(bends)) < c.paired
         ties = multipliers * c.softness
         links = sparse.csr_array((ties * paired, (i, j)), (size, size))
@@ -174,7 +179,7 @@ class IterativeSystem:
 
     def _multiply(self, vector: Array) -> Array:
         (step, change), at = self._split(vector), (self._conditions, self._bends)
-        first = self._hessian * step
+        first, self.products = self._hessian * step, self.products + 1
         first[:, 1:] -= (self._links @ step)[:, 1:]
         add_gradients(*at, -change, first)
         second = -along(*at, step)[0] - self._compliance * change

@@ -36,6 +36,12 @@ class PiecewiseObjective:
         slopes = self.shape.project(slopes)
         return Nodes(points, values, slopes)
 
+    def central_pieces(self) -> Nodes:
+        """Tangents of a quadratic in the class, at the targets' preimages under it."""
+        stretch = self.shape.strong_convexity + self.shape.central_curvature
+        nodes = self.shape.quadratic(self.problem.target.points / stretch)
+        return replace(nodes, slopes=self.shape.project(nodes.slopes))
+
     def potential(self, pieces: Nodes) -> MaxAffine:
         shape, shares = self.shape, self.marginals.columns.shares
         return MaxAffine(

@@ -13,13 +13,15 @@ from skuot.solvers.interpolation import (
     Answer,
     Program,
     ProgramError,
-    loaded_pairs,
+    WorkingSet,
     slacks,
 )
 
 QP_SOLVERS = ("auto", "osqp", "clarabel", "interior-point")
 MAX_NODES = 20_000
 MAX_NONZEROS = 50_000_000
+# The pairs that a node gains in one round. More of them mostly add to the factor.
+MOST_ADDED = 6
 _OSQP_PATIENCE = 1000
 _MOST_ROUNDS = 100
 
@@ -79,47 +81,26 @@ class ProgramSolver:
 
 def solve_all_pairs(
     program: Program, solver: ProgramSolver
-) -> tuple[Array, Array, float]:
-    """Meet every pair's condition, adding to the program's pairs as they are violated.
+) -> tuple[Array, WorkingSet, float]:
+    """Meet every pair's condition, imposing more of them as they are violated.
 
-    Returns the step, pairs from which to start a similar program, and the error.
+    Returns the step, the pairs that it rests on, and the error. Programs are solved
+    only as accurately as the last violation warrants.
     """
-    goal, total = program.accuracy, np.zeros(program.model.linear.shape)
-    m, k = len(program.lower.points), min(program.model.linear.shape[1] + 2, O["k"])
-    accuracy, least = max(program.scale * O["a0"], goal), np.inf
-    base = program
+    goal, step = program.accuracy, np.zeros(program.model.linear.shape)
+    program = replace(program, accuracy=max(program.scale / 100, goal))
     for _ in range(_MOST_ROUNDS):
-        answer = solver.solve(replace(program, accuracy=accuracy))
-        moved = program.after(answer.step)
-        if O["rebase"]:
-            total += answer.step
-        else:
-            total = answer.step
-        room = partial(slacks, moved.upper, moved.lower, softness=moved.shape.softness)
-        fresh = np.setdiff1d(moved.tightest_pairs(2), program.pairs)
-        worst = -room(fresh).min(initial=0.0)
-        if V[0]:
-            print("worst %.1e" % worst, len(fresh))
-        done = worst <= 10 * goal and accuracy <= goal
-        pairs = program.pairs
-        if done or (O["prune"] and worst < least):
-            pairs = pairs[
-                loaded_pairs(pairs, answer.multipliers, m)
-                | (room(pairs) < O["keep"] * worst)
-            ]
-        pairs = np.union1d(pairs, moved.tightest_pairs(k, O["margin"]))
-        if done:
-            return total, pairs, max(answer.error, worst)
-        least, accuracy = min(least, worst), max(min(accuracy, worst * O["acc"]), goal)
-        program = (
-            replace(moved, pairs=pairs, scale=max(worst * O["sc"], O["floor"]))
-            if O["rebase"]
-            else replace(program, pairs=pairs)
+        answer = solver.solve(program)
+        program, step = program.after(answer), step + answer.step
+        fresh = np.setdiff1d(program.tightest_pairs(2), program.pairs)
+        room = slacks(program.upper, program.lower, fresh, program.shape.softness)
+        worst = -float(room.min(initial=0.0))
+        if worst <= 10 * goal and program.accuracy <= goal:
+            working = program.working.pruned(len(program.lower.points))
+            return step, working, max(answer.error, worst)
+        program = replace(
+            program.including_tightest(MOST_ADDED),
+            scale=max(worst / 10, program.accuracy, 1e-7),
+            accuracy=max(min(program.accuracy, worst / 100), goal),
         )
     raise ProgramError(f"Conditions were still violated after {_MOST_ROUNDS} programs.")
-
-
-O = dict(
-    k=6, a0=1e-3, rebase=1, prune=0, keep=1, margin=np.inf, acc=1e-4, sc=0.1, floor=1e-5
-)
-V = [0]

@@ -15,12 +15,15 @@ from skuot.solvers.problem import Problem
 from skuot.solvers.progress import Progress
 from skuot.solvers.solution import Solution
 
+_MOST_STEPS = 500
+
 
 def solve_translation(
     problem: Problem, shape: ConvexClass, tol: float, progress: Progress
 ) -> Solution:
     """Newton's method on z. The error is the certified gap per unit of mass."""
     objective, strength = PiecewiseObjective(problem, shape), shape.strong_convexity
+    objective.damping = 0.0
     x, y = problem.source.points, problem.target.points
 
     def nodes(z: Array) -> tuple[Nodes, Nodes]:
@@ -30,7 +33,8 @@ def solve_translation(
 
     def value(z: Array) -> float:
         sources, pieces = nodes(z)
-        return objective.value(sources.values, pieces)
+        cost, balance = objective.cost(sources.values, pieces)
+        return balance.value if objective.marginals.exponential else -cost
 
     z, costs = shape.project(np.zeros(x.shape[1])), []
     while True:
@@ -45,9 +49,11 @@ def solve_translation(
         cost, balance = objective.cost(sources.values, pieces)
         progress.record(error)
         costs.append(cost)
-        if error <= tol or progress.left <= 0:
+        if error <= tol or progress.left <= 0 or len(costs) >= _MOST_STEPS:
             break
-        points -= np.average(points, axis=0, weights=bends)
+        # A point without mass has no curvature, and the constant is optimised out.
+        bends = np.where(np.abs(flows) > 1e-200, bends, 0.0)
+        points -= bends @ points / max(bends.sum(), 1e-300)
         hessian = (points.T * bends) @ points + np.eye(len(z)) / strength
         step = _step_within_ball(gradient, hessian, z - shape.centre, shape.radius)
         best = _search(value, shape, z, step)
@@ -69,7 +75,7 @@ def solve_translation(
 def _search(
     value: Callable[[Array], float], shape: ConvexClass, z: Array, step: Array
 ) -> Array:
-    """A lower point along the step, or z. On stiff exponentials it may be far beyond."""
+    """A lower point along the step, or z. On stiff exponentials it lies far out."""
     best, least, length = z, value(z), 1.0
     while 1e-9 < length < 1e9:
         trial = shape.project(z + length * step)

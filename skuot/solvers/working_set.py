@@ -18,14 +18,14 @@ from skuot.solvers.interpolation import (
     ConvexClass,
     Nodes,
     Program,
-    loaded_pairs,
+    WorkingSet,
     pair_keys,
     slacks,
     tightest_pairs,
 )
 from skuot.solvers.piecewise import PiecewiseObjective
-from skuot.solvers.problem import Problem, half_squared_norm
-from skuot.solvers.programs import ProgramSolver, require_room
+from skuot.solvers.problem import Problem
+from skuot.solvers.programs import MOST_ADDED, ProgramSolver, require_room
 from skuot.solvers.progress import Progress
 from skuot.solvers.solution import Solution, Start
 
@@ -34,7 +34,6 @@ MAX_PAIRS = 20_000**2
 _DEPTH = 10.0
 _PATIENCE = 8
 _COOLING = 4.0
-_MOST_ADDED = 6
 
 
 def solve_on_working_set(
@@ -62,24 +61,43 @@ def solve_on_working_set(
     smoothed = solve_entropic(
         problem, blur, shape.strong_convexity, 2e-3, Progress(5000), start=start
     )
-    assert isinstance(smoothed.potential, LogSumExp)
+    assert isinstance(free := smoothed.potential, LogSumExp)
     assert isinstance(smoothed.plan, GibbsMatrix)
-    pieces = objective.anchor(smoothed.potential.slopes, smoothed.potential.intercepts)
+    if shape.conic:
+        pieces, heat = _conic_start(objective, free)
+    else:
+        pieces, heat = objective.anchor(free.slopes, free.intercepts), 0.0
     suits = "osqp" if d >= 5 and min(n, m) <= 2000 else "clarabel"
     solver = ProgramSolver(qp_solver, "interior-point" if shape.conic else suits)
-    rounds = _Rounds(pieces, _likely_pairs(smoothed.plan), solver, blur)
-    if shape.conic:
-        # The smoothed fit ignores the cones. Newton's method crawls on penalties that
-        # are stiff beside the error of that, so they start softer.
-        x, free = problem.source.points, smoothed.potential
-        excess = objective.potential(pieces).value(x) - free.value(x)
-        moves = half_squared_norm(pieces.slopes - free.slopes) / shape.strong_convexity
-        heat = (np.ptp(excess) + np.ptp(moves)) / 4
-        while heat > 2 * objective.temperature:
-            softer = PiecewiseObjective(_softened(problem, heat), shape)
-            rounds.run(softer, 0.05 * heat, Progress(_PATIENCE))
-            heat /= _COOLING
+    working = WorkingSet().including(_likely_pairs(smoothed.plan))
+    rounds = _Rounds(pieces, working, solver, blur)
+    # Newton's method crawls on a penalty that is stiff beside the start's error.
+    while heat > 2 * objective.temperature:
+        softer = PiecewiseObjective(_softened(problem, heat), shape)
+        rounds.run(softer, 0.05 * heat, Progress(_PATIENCE))
+        heat /= _COOLING
     return replace(rounds.run(objective, tol, progress), start=smoothed.start)
+
+
+def _conic_start(objective: PiecewiseObjective, free: LogSumExp) -> tuple[Nodes, float]:
+    """The better of two starts, and the error to expect in its values.
+
+    One is from the ``free`` fit, which ignored the cones. In a narrow class that is
+    much worse than the other, a quadratic.
+    """
+
+    def duals(of: PiecewiseObjective, pieces: Nodes) -> tuple[Array, Array]:
+        return of.duals(of.sources(pieces).values, pieces)
+
+    plain = PiecewiseObjective(objective.problem, ConvexClass(free.strong_convexity))
+    r, t = duals(plain, plain.anchor(free.slopes, free.intercepts))
+    starts = objective.anchor(free.slopes, free.intercepts), objective.central_pieces()
+    errors = []
+    for start in starts:
+        own = duals(objective, start)
+        rows, columns = own[0] - r, own[1] - t
+        errors.append(max(rows.max() + columns.max(), -rows.min() - columns.min()))
+    return starts[np.argmin(errors)], float(min(errors)) / 4
 
 
 def _softened(problem: Problem, rho: float) -> Problem:
@@ -96,10 +114,10 @@ def _softened(problem: Problem, rho: float) -> Problem:
 
 @dataclass
 class _Rounds:
-    """The pieces and the working set, which carry over from one objective to another."""
+    """The pieces and the working set, which outlast a change of the objective."""
 
     pieces: Nodes
-    pairs: Array
+    working: WorkingSet
     solver: ProgramSolver
     blur: float
 
@@ -108,57 +126,62 @@ class _Rounds:
     ) -> Solution:
         """Take Newton steps and add pairs until the gap is within ``tol``."""
         shape, sources = objective.shape, objective.sources(self.pieces)
-        best, costs, stalled, last_cost = None, [], 0, -np.inf
+        best, costs, stalled = None, [], 0
+        last_cost, far = (
+            objective.cost(sources.values, self.pieces)[0],
+            min(objective.temperature, 1.0),
+        )
         # With cones the start is rough, and so the first programs may be too.
-        accuracy = 1e-4 * min(objective.temperature, 1.0) if shape.conic else 1e-10
+        accuracy = 1e-4 * far if shape.conic else 1e-10
         while True:
             sources, pieces, model = objective.newton_model(sources, self.pieces)
             scale = max(100 * accuracy, self.blur) if shape.conic else self.blur
+            pairs = self.working.pairs
             program = Program(
-                sources, pieces, model, self.pairs, shape, scale, accuracy
+                sources, pieces, model, self.working, shape, scale, accuracy
             )
             step, masses, _ = self.solver.solve(program)
             upper, lower = objective.line_search(program, step)
-            solution = objective.certify(lower, objective.plan(self.pairs, masses))
+            solution = objective.certify(lower, objective.plan(pairs, masses))
             violated = tightest_pairs(upper, lower, shape.softness, 2)
-            fresh = np.setdiff1d(violated, self.pairs).size > 0
-            gained = solution.cost - last_cost > 0.01 * (solution.gap or 0.0)
-            if (
-                best
-                and solution.error >= 0.9 * best.error
-                and not fresh
-                and not (shape.conic and gained)
-            ):
+            fresh = np.setdiff1d(violated, pairs).size > 0
+            if best and not fresh and not _advances(solution, best):
                 stalled += 1
                 self.solver.escalate()
                 if shape.conic:
-                    objective.damping /= 10
-            if (
-                best is None
-                or solution.error < best.error
-                or solution.cost > best.cost + best.gap / 2
-            ):
+                    objective.damping, accuracy = objective.damping / 10, accuracy / 100
+            if not best or solution.error < best.error or _advances(solution, best):
                 best = solution
             # A step that missing pairs led astray would leave a useless expansion.
-            astray = (
-                solution.error > objective.temperature and solution.cost < last_cost
-            )
+            astray = solution.error > far and solution.cost < last_cost
             if not (shape.conic and fresh and astray):
                 sources, self.pieces, last_cost = upper, lower, solution.cost
             progress.record(best.error)
             costs.append(best.cost)
             if best.error <= tol or progress.left <= 0 or stalled > _PATIENCE:
                 return replace(best, costs=np.array(costs))
-            k = pieces.points.shape[1] + 3
+
+            self.working, k = WorkingSet(pairs, masses), step.shape[1] + 2
             if shape.conic:
-                accuracy = max(min(accuracy, best.error / 1000), tol / 1000)
-                k = min(k, _MOST_ADDED)
+                accuracy, k = (
+                    max(min(accuracy, max(best.error, tol) / 1000), 1e-13),
+                    min(k, MOST_ADDED),
+                )
                 if solution is best:
-                    loaded = loaded_pairs(self.pairs, masses, len(lower.points))
-                    room = slacks(upper, lower, self.pairs, shape.softness)
-                    self.pairs = self.pairs[loaded | (room < 2 * best.error)]
+                    tight = slacks(upper, lower, pairs, shape.softness) < 2 * best.error
+                    self.working = self.working.pruned(len(lower.points), tight)
             near = tightest_pairs(upper, lower, shape.softness, k, self.blur)
-            self.pairs = np.union1d(self.pairs, near)
+            self.working = self.working.including(near)
+
+
+def _advances(solution: Solution, best: Solution) -> bool:
+    """Whether it closes a tenth of the best gap, in all or per unit of mass.
+
+    Far from the optimum of an exponential penalty, the gap per unit of mass stays the
+    same while the mass falls.
+    """
+    assert solution.gap is not None and best.gap is not None
+    return solution.error < 0.9 * best.error or solution.gap < 0.9 * best.gap
 
 
 def _likely_pairs(plan: GibbsMatrix) -> Array:
