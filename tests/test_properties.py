@@ -286,7 +286,7 @@ def test_a_problem_too_large_for_an_exact_solver_is_refused_in_little_memory(ent
     data = entry.draw(100_000, 2, 0)
     tracemalloc.start()
     try:
-        with pytest.raises(ValueError, match="epsilon|Sinkhorn|SemiDualUOT"):
+        with pytest.raises(ValueError, match=r"epsilon|Sinkhorn|SemiDualUOT"):
             entry.new().fit(*data)
         assert tracemalloc.get_traced_memory()[1] < 30 * data.X.nbytes
     finally:

@@ -11,7 +11,7 @@ from sklearn.utils import Bunch, check_array, check_random_state, check_scalar
 
 from skuot._typing import Array
 from skuot.datasets._files import RemoteFile
-from skuot.inverse.landscapes import Terms, proximal_descent
+from skuot.inverse.landscapes import Terms
 
 _CELLS, _STAGES = (
     RemoteFile(
@@ -91,20 +91,18 @@ def make_gradient_flow(
     factors = [
         np.repeat(np.arange(d + 1), [*row, degree - row.sum()]) for row in powers
     ]
-    terms, rng = (
-        Terms(np.array(factors), np.empty((0, d))),
-        check_random_state(random_state),
-    )
+    terms = Terms(np.array(factors), np.empty((0, d)))
+    rng = check_random_state(random_state)
     sizes, snapshots = np.broadcast_to(n_samples, times.shape), []
     for k, size in enumerate(sizes):
         x = rng.normal(size=(check_scalar(size, "n_samples", Integral, min_val=1), d))
         for tau in np.diff(times[: k + 1]):
-            x, values = proximal_descent(terms, tau * coef, x, x)
+            x, values = terms.surface(tau * coef).descend(x, x)
             if np.isinf(values).any():
                 raise ValueError(f"The potential falls too fast for a step of {tau:g}.")
         snapshots.append(x)
     points = np.vstack(snapshots)
-    return points, np.repeat(times, sizes), terms.evaluate(coef, points)[1]
+    return points, np.repeat(times, sizes), terms.surface(coef).evaluate(points)[1]
 
 
 def fetch_embryoid(*, data_home: str | os.PathLike[str] | None = None) -> Bunch:

@@ -107,11 +107,14 @@ class Blocks:
         row_bias = row_bias + coef @ self.row_effects
         return BlockPlan(self, coef, row_bias, column_bias + coef @ self.column_effects)
 
-    def second_moments(self, plan: "BlockPlan") -> tuple[Array, Array, Array]:
-        """The sums of π φ over each row and over each column, and the sum of π φ φᵀ."""
-        row_sums, column_sums = (np.zeros((k, self.size)) for k in self.shape)
-        second = np.zeros((self.size, self.size))
-        for (rows, block), (_, masses) in zip(self._centred(), plan, strict=True):
+    def second_moments(
+        self, plan: "BlockPlan", chosen: Array
+    ) -> tuple[Array, Array, Array]:
+        """For the ``chosen`` features, the row and column sums of π φ, and Σ π φ φᵀ."""
+        row_sums, column_sums = (np.zeros((k, len(chosen))) for k in self.shape)
+        second = np.zeros((len(chosen), len(chosen)))
+        for (rows, whole), (_, masses) in zip(self._centred(), plan, strict=True):
+            block = whole[chosen]
             row_sums[rows] = np.einsum("kij,ij->ik", block, masses)
             column_sums += np.einsum("kij,ij->jk", block, masses)
             second += _gram(block, masses)
@@ -161,5 +164,5 @@ def _exponentiate(scores: Array) -> tuple[Array, Array, Array]:
 
 
 def _gram(features: Array, weights: Array) -> Array:
-    rooted = (features * np.sqrt(weights)).reshape(len(features), -1)
+    rooted = (features * np.sqrt(weights)).reshape(len(features), weights.size)
     return rooted @ rooted.T

@@ -71,25 +71,26 @@ class Profile(NamedTuple):
     column_pull: Array
 
     @classmethod
-    def of(cls, market: Market, clearing: Clearing) -> "Profile":
-        """At a cleared market."""
-        size, pairs = len(clearing.coef), market.interaction
+    def of(cls, market: Market, clearing: Clearing, free: Array) -> "Profile":
+        """At a cleared market, in the coefficients that are ``free``."""
+        size, pairs = int(free.sum()), market.interaction
         if size > MOST_COEFFICIENTS:
             raise ValueError(
                 f"The Hessian of {size:,} coefficients is past the limit of "
                 f"{MOST_COEFFICIENTS:,}."
             )
         plan = pairs.plan(clearing.coef, clearing.row_bias, clearing.column_bias)
-        *sums, second = pairs.second_moments(plan)
-        mean, extra = clearing.sums.moments, size - len(second)
+        chosen = np.flatnonzero(free[: pairs.size])
+        *sums, second = pairs.second_moments(plan, chosen)
+        mean, extra = clearing.sums.moments[chosen], size - len(chosen)
         hessian = np.pad(second - np.outer(mean, mean), (0, extra))
         margins = market.rows, market.columns
         masses, stiff, effects = (clearing.row_masses, clearing.sums.columns), [], []
         for side, (margin, mass) in enumerate(zip(margins, masses, strict=True)):
             sums[side] -= np.outer(mass, mean)
             sums[side] = np.pad(sums[side], ((0, 0), (0, extra)))
-            own = slice(size - len(margin.effects), None)
-            centred = margin.effects.T - margin.effects @ mass
+            alone = margin.effects[free[len(free) - len(margin.effects) :]]
+            own, centred = slice(size - len(alone), None), alone.T - alone @ mass
             weighted = centred * (mass / margin.rho)[:, None]
             sums[side][:, own] -= weighted
             hessian[own, own] += centred.T @ weighted

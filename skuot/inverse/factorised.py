@@ -67,17 +67,20 @@ class Products:
         """The matrix exp(row_bias_i + column_bias_j - θ·φ_ij)."""
         return GibbsMatrix(self._x, self._slopes(coef), row_bias, column_bias)
 
-    def second_moments(self, plan: GibbsMatrix) -> tuple[Array, Array, Array]:
-        """The sums of π φ over each row and over each column, and the sum of π φ φᵀ."""
-        x, y = self._x * self._units, self._y.T
-        rows = pair_products(x, plan @ y, self._diagonal)
-        columns = pair_products(plan.T @ x, y, self._diagonal)
-        second, width = np.empty((self.size, self.size)), y.shape[1]
-        for k in range(width):
-            own = slice(k, k + 1) if self._diagonal else slice(None)
-            spread = pair_products(x, plan @ (y * y[:, k, None]), self._diagonal)
-            second[k::width] = x[:, own].T @ spread
-        return rows, columns, second
+    def second_moments(
+        self, plan: GibbsMatrix, chosen: Array
+    ) -> tuple[Array, Array, Array]:
+        """For the ``chosen`` features, the row and column sums of π φ, and Σ π φ φᵀ."""
+        width = len(self._y)
+        of_x, of_y = (chosen, chosen) if self._diagonal else np.divmod(chosen, width)
+        used, place = np.unique(of_y, return_inverse=True)
+        x, y = self._x * self._units, self._y[used].T
+        columns, x = (plan.T @ x)[:, of_x] * y[:, place], x[:, of_x]
+        second = np.empty((len(chosen), len(chosen)))
+        for k, trait in enumerate(y.T):
+            spread = x * (plan @ (y * trait[:, None]))[:, place]
+            second[place == k] = x[:, place == k].T @ spread
+        return x * (plan @ y)[:, place], columns, second
 
 
 def pair_products(x: Array, y: Array, diagonal: bool) -> Array:

@@ -68,7 +68,7 @@ class FittedCost:
 
     def hessian(self) -> Array:
         """Of the loss, in all the coefficients."""
-        return Profile.of(*self._cleared()).hessian
+        return Profile.of(*self._cleared(), np.ones(len(self.coef), bool)).hessian
 
     @cached_property
     def covariance(self) -> Array:

@@ -100,8 +100,8 @@ class Matches:
         robust: bool,
     ) -> Array:
         """Of the ``free`` coefficients: the inverse Hessian, or else the sandwich."""
-        profile = Profile.of(market, clearing)
-        bread = invert(profile.hessian[np.ix_(free, free)])
+        profile = Profile.of(market, clearing, free)
+        bread = invert(profile.hessian)
         if not (np.diag(bread) > 0).all():
             raise ValueError(
                 "The matches are too nearly separable for standard errors."
@@ -112,17 +112,17 @@ class Matches:
         sides = (self.source, profile.row_pull), (self.target, profile.column_pull)
         for start in range(0, len(self.x), step):
             rows = slice(start, start + step)
-            influence = np.zeros((len(self.x[rows]), len(free)))
+            influence = np.zeros((len(self.x[rows]), len(bread)))
             both = self.present[0][rows] & self.present[1][rows]
             if both.any():
                 features = basis.paired(self.x[rows][both], self.y[rows][both])
-                influence[both] = (features - market.observed) / self.count
+                influence[both] = (features - market.observed)[:, free] / self.count
             for present, (sample, pull) in zip(self.present, sides, strict=True):
                 members = sample.merge.index[rows]
                 influence -= (
                     pull[members] * (present[rows] / sample.weights[members])[:, None]
                 )
-            rooted = influence[:, free] * np.sqrt(self.weights[rows, None])
+            rooted = influence * np.sqrt(self.weights[rows, None])
             meat += rooted.T @ rooted
         return bread @ meat @ bread
 

@@ -57,11 +57,10 @@ class LogSumExp:
         else:
             # In the solvers' coordinates the map is not far from the identity.
             guess = extra.affine(1.0, max(self.strong_convexity, 1.0)).power(-1.0)
-            root = curvature.power(0.5)
+            ratios = curvature.values * guess.values, curvature.rest * guess.rest
+            precondition = Quadratic(extra.axes, *ratios)
             x, smooth = minimise_together(
-                *(*pieces, centres, root(guess(y)), tolerance),
-                lambda gradients: root(guess(root(gradients))),
-                device,
+                *pieces, centres, precondition(centres), tolerance, precondition, device
             )
         values = np.einsum("ij,ij->i", x, centres - x / 2) - smooth - self.constant
         return values, whiten(x)

@@ -110,7 +110,8 @@ def fit_landscape(
     search = Sista(best.loss, best.estimate.state.point)
     best = best._replace(estimate=search.solve(best.penalty, settings.tol, progress))
     coef = best.coef / np.diff(times).mean()
-    landscape = Landscape(best.evolution.terms, coef, centre, scale, landmarks)
+    heights = best.evolution.terms.surface(coef).evaluate(landmarks)[0]
+    landscape = Landscape(best.evolution.terms, coef, centre, scale, landmarks, heights)
     return landscape, best.alpha, best.estimate
 
 
@@ -121,14 +122,23 @@ def _ridge_path(
     values, vectors = np.linalg.eigh(terms.bumps(terms.centres))
     kept = values > _SMALLEST_EIGENVALUE * values.max(initial=0.0)
     whitening = (vectors[:, kept] / np.sqrt(values[kept])).T
-    evolution = Evolution(
-        series, terms, block_diag(np.eye(len(terms.factors)), whitening)
-    )
-    weights = np.r_[
-        _MONOMIAL_RIDGE * (terms.powers.sum(axis=1) > 1), np.ones(kept.sum())
-    ]
+    d, span = terms.centres.shape[1], _monomial_span(series, terms)
+    evolution = Evolution(series, terms, block_diag(np.eye(d), span, whitening))
+    weights = np.repeat([0, _MONOMIAL_RIDGE, 1], [d, len(span), len(whitening)])
     alphas = _RIDGE_ALPHAS if alpha is None else [alpha]
     return _walk(evolution, [(a, a * weights, None) for a in alphas], start, progress)
+
+
+def _monomial_span(series: Series, terms: Terms) -> Array:
+    """Orthonormal mixes of the nonlinear monomials, no more than there are points.
+
+    A ridge fit lies in the span of the points' features, so nothing is lost.
+    """
+    points = np.vstack(series.points[1:])
+    nonlinear = slice(points.shape[1], len(terms.factors))
+    if (count := len(terms.factors[nonlinear])) <= len(points):
+        return np.eye(count)
+    return np.linalg.qr(terms.features(points)[nonlinear]).Q.T
 
 
 def _sparse_path(
@@ -171,7 +181,8 @@ def _walk(
     path: list[Candidate] = []
     least = enough = np.inf
     # The last directions that bumps can add are the worst determined.
-    plain, size = len(evolution.terms.factors), len(evolution.transform)
+    of_monomials = evolution.transform[:, : len(evolution.terms.factors)].any(axis=1)
+    plain, size = of_monomials.sum(), len(of_monomials)
     most = plain + 0.7 * (size - plain) + 1
     for alpha, ridge, penalty in penalties:
         loss = evolution.loss(ridge)
@@ -238,6 +249,9 @@ def _straying(candidate: Candidate) -> float:
     """How far from the next snapshot's points a step ends, on average."""
     series, terms, gaps = candidate.evolution.series, candidate.evolution.terms, []
     for (x, y), tau in zip(pairwise(series.points), series.steps, strict=True):
-        moved, lost = proximal_step(terms, tau * candidate.coef, _probes(x, series), y)
+        surface = terms.surface(tau * candidate.coef)
+        moved, lost = proximal_step(
+            surface, _probes(x, series), y, surface.evaluate(y)[0]
+        )
         gaps.append(np.inf if lost else _gaps(moved, y, 0).mean())
     return float(np.mean(gaps))

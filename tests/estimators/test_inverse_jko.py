@@ -227,3 +227,11 @@ def test_embryoid_cells_move_nearer_than_published(data_home, rng):
     model = InverseJKO(1e-4, bandwidth=1.5, time_varying=True)
     model.fit(cells.data[train], cells.time[train])
     assert -model.score(cells.data[~train], cells.time[~train]) < 0.55
+
+
+def test_more_monomials_than_points_give_the_whole_basis_fit(rng, monkeypatch):
+    X, time = rng.normal(size=(40, 12)), np.arange(40) % 2
+    model = InverseJKO(0.1, basis="quadratic", tol=1e-8)
+    reduced = model.fit(X, time).coef_
+    monkeypatch.setattr("skuot.solvers.jko._monomial_span", lambda *_: np.eye(78))
+    assert_allclose(reduced, model.fit(X, time).coef_, atol=1e-6)

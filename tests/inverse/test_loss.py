@@ -48,14 +48,18 @@ def test_the_gradient_of_a_flow_matches_finite_differences(seed):
 
 @pytest.mark.parametrize("basis", BASES)
 @pytest.mark.parametrize("rho", [(np.inf, np.inf), (0.5, 2.0), (np.inf, 1.0)])
-def test_the_hessian_matches_finite_differences(basis, rho, rng):
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_the_hessian_matches_finite_differences(basis, rho, stride, rng):
     loss = matching_loss(rng, basis, rho)
     coef, direction = rng.normal(size=(2, len(loss.metric.scale))) / 2
-    behind, here, ahead = (
-        solve_forward(loss, coef + h * direction, 1e-12, Progress(500)).state.clearings[
-            0
-        ]
-        for h in (-1e-4, 0, 1e-4)
-    )
-    change = Profile.of(loss.markets[0], here).hessian @ direction
-    assert_allclose(change, (ahead.gradient - behind.gradient) / 2e-4, atol=1e-6)
+    free = np.arange(1, len(coef) + 1) % stride == 0
+
+    def cleared(h):
+        estimate = solve_forward(
+            loss, coef + h * free * direction, 1e-12, Progress(500)
+        )
+        return estimate.state.clearings[0]
+
+    change = Profile.of(loss.markets[0], cleared(0), free).hessian @ direction[free]
+    expected = (cleared(1e-4).gradient - cleared(-1e-4).gradient) / 2e-4
+    assert_allclose(change, expected[free], atol=1e-6)
