@@ -1,7 +1,7 @@
 """Transport plans that are never stored dense."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,20 @@ from skuot._typing import Array
 from skuot.pairwise import softmax_rows
 
 MAX_DENSE_ENTRIES = 10**9
+
+
+class Matrix(Protocol):
+    """A plan between distinct points."""
+
+    @property
+    def T(self) -> "Matrix":
+        """Its transpose."""
+
+    def __matmul__(self, values: Array) -> Array:
+        """Its product with a matrix."""
+
+    def take(self, rows: Array, columns: Array) -> Array:
+        """The dense matrix of these rows and columns."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +45,6 @@ class GibbsMatrix:
         return np.exp(lse + self.row_bias)[:, None] * means
 
     def take(self, rows: Array, columns: Array) -> Array:
-        """The dense matrix of these rows and columns."""
         dense = self.u[rows] @ self.v[columns].T
         dense += self.row_bias[rows, None]
         dense += self.column_bias[columns]
@@ -58,7 +71,6 @@ class SparseMatrix:
         return self._scipy() @ values
 
     def take(self, rows: Array, columns: Array) -> Array:
-        """The dense matrix of these rows and columns."""
         return self._scipy()[rows].toarray()[:, columns]
 
 
@@ -101,7 +113,7 @@ class Plan:
     array([10.,  5.])
     """
 
-    _matrix: GibbsMatrix | SparseMatrix
+    _matrix: Matrix
     _rows: Merge
     _columns: Merge
 

@@ -58,7 +58,7 @@ def _evaluate(
 def _descend(
     terms: tuple, scratch: Array, noise: float, x: Array, found: Array, minima: Array
 ) -> None:
-    """Barzilai-Borwein steps from each row of ``found``, shortened until they descend."""
+    """Barzilai-Borwein steps from each row of ``found``, shortened till they fall."""
     d = x.shape[1]
     trial, gradient, new_gradient = np.empty(d + 1), np.empty(d), np.empty(d + 1)
     for i in range(len(x)):

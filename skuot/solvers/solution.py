@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skuot._typing import Array
-from skuot.plans import GibbsMatrix, SparseMatrix
+from skuot.plans import Matrix
 from skuot.potentials.base import Potential
 
 _LEAST_LOG_MASS = -650.0
@@ -28,7 +28,7 @@ class Solution:
     """A fitted potential and its plan."""
 
     potential: Potential
-    plan: GibbsMatrix | SparseMatrix
+    plan: Matrix
     cost: float
     error: float
     """The solver's measure of distance from the optimum, to compare with ``tol``."""

@@ -106,7 +106,7 @@ def interrupt(entry, delay=2.0):
 
 
 def oversize(entry):
-    """Yield the refusal of a million rows, and its time, with little memory to spare."""
+    """Yield the refusal of a million rows, and its time, under a memory cap."""
     data, start = entry.draw(10**6, 2, 0), time.perf_counter()
     with open("/proc/self/statm") as status:
         cap = int(status.read().split()[0]) * resource.getpagesize() + MEMORY_CAP

@@ -70,7 +70,7 @@ def measure(entry, n, d):
 
 
 def sweep(entry, sizes, dimensions, limit):
-    """A table with a column for each problem. A call that outlasts ``limit`` ends it."""
+    """A column for each problem, which ends at a call that outlasts ``limit``."""
     # Compile here, or every child would. This size reaches the float32 kernels.
     for n in sizes[0], min(entry.usual, 1000):
         list(measure(entry, n, 2))
