@@ -27,15 +27,16 @@ class SSNB(TransferMixin, ConvexMap):
         \tfrac12 W_2^2(\nabla f_\# \mu, \nu)
 
     over the λ-strongly convex, M-smooth functions. The fit alternates exact transport
-    with a projection onto those. The problem is not convex, so it finds a local minimum.
-    Choose it to bring the moved sample itself close to the target;
-    :class:`SemiDualUOT` searches the same class with a convex objective, and faster.
+    with a projection onto those. The problem is not convex, so it finds a local
+    minimum. Choose it to bring the moved sample itself close to the target;
+    :class:`SemiDualUOT` searches the same class with a convex objective. Beyond one
+    dimension it takes at most 20,000 distinct points in all.
 
     Parameters
     ----------
     strong_convexity : float or "auto", default="auto"
         λ, the least factor by which the map stretches any direction. "auto" is half
-        the least stretch of the linear map between the samples, or of M if that is less.
+        the least stretch of the linear map between the samples, and at most M / 2.
     smoothness : float, default=inf
         M, the greatest factor by which the map stretches any direction. If it equals λ,
         the map is a scaled translation.
@@ -63,6 +64,8 @@ class SSNB(TransferMixin, ConvexMap):
         The number of alternations.
     history_ : ndarray of shape (n_iter_,)
         The objective after each.
+    residuals_ : ndarray of shape (n_iter_,)
+        The gain that ``tol`` bounds, after each.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)

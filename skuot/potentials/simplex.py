@@ -9,7 +9,8 @@ x = y - Σ α_j z_j, and drop pieces whose weight reaches zero on the way.
 import numpy as np
 
 from skuot._typing import Array
-from skuot.pairwise.simd import aligned_empty, kernel, pack
+from skuot.pairwise.compiler import kernel, routine
+from skuot.pairwise.simd import aligned_empty, pack
 from skuot.pairwise.threads import for_row_ranges
 from skuot.pairwise.tiles import BLOCK_ROWS, dot, highest, multiply
 
@@ -17,7 +18,7 @@ from skuot.pairwise.tiles import BLOCK_ROWS, dot, highest, multiply
 _TIE_REACH = 10.0
 
 
-@kernel
+@routine
 def _project(
     z: Array, active: Array, k: int, basis: Array, factor: Array, rest: Array
 ) -> None:
@@ -37,14 +38,14 @@ def _project(
                 rest[a] -= along * basis[i, a]
 
 
-@kernel
+@routine
 def _extend(k: int, basis: Array, factor: Array, rest: Array) -> None:
     factor[k, k] = max(np.sqrt(dot(rest, rest)), 1e-300)
     for a in range(len(rest)):
         basis[k, a] = rest[a] / factor[k, k]
 
 
-@kernel
+@routine
 def _solve(
     z: Array, packed: Array, bias: Array, y: Array, first: int, scores: Array, x: Array
 ) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from skuot._typing import Array
-from skuot.pairwise.simd import kernel
+from skuot.pairwise.compiler import kernel, routine
 
 _WIDEST = 128
 _STRIP = 32
@@ -29,7 +29,7 @@ def _count_ones(typing: Any, word: Any) -> Any:
     return word(word), lambda context, builder, _, args: builder.ctpop(args[0])
 
 
-@kernel
+@routine
 def _unknowns(row: Array, excluded: Array, large: Array, extra: int) -> int:
     """How many unknowns are in the groups of a bit set, outside another."""
     total = 0
@@ -39,7 +39,7 @@ def _unknowns(row: Array, excluded: Array, large: Array, extra: int) -> int:
     return total
 
 
-@kernel
+@routine
 def _members(row: Array, out: Array) -> int:
     count = 0
     for w in range(len(row)):
@@ -147,14 +147,14 @@ def _locate(layout: _Layout, first: Array, second: Array, found: Array) -> None:
         found[k] = layout.offsets[s] + (low - layout.starts[s]) * width + column - left
 
 
-@kernel
+@routine
 def _panel(layout: _Layout, entries: Array, s: int) -> tuple[Array, Array]:
     rows = layout.rows[layout.starts[s] : layout.starts[s + 1]]
     block = entries[layout.offsets[s] : layout.offsets[s + 1]]
     return rows, block.reshape(len(rows), layout.columns[s + 1] - layout.columns[s])
 
 
-@kernel
+@routine
 def _finish(block: Array, diagonal: Array, strip: Array) -> None:
     """Factor a panel that has had every update from those before it."""
     height, width = block.shape
@@ -219,7 +219,7 @@ def _factor(
                 break
 
 
-@kernel
+@routine
 def _update(
     block: Array, local: Array, rows: Array, other: Array, count: int, buffer: Array
 ) -> None:

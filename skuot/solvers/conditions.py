@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skuot._typing import Array
-from skuot.pairwise.simd import kernel
+from skuot.pairwise.compiler import kernel
 from skuot.solvers.interpolation import Program, slacks
 
 

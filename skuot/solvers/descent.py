@@ -21,7 +21,6 @@ from skuot.solvers.working_set import solve_on_working_set
 
 # What is left of the metric in a linear program, to make its solution unique.
 _VANISHING = 1e-7
-_NEIGHBOURS = 8
 
 
 def solve_by_descent(
@@ -46,15 +45,18 @@ def solve_by_descent(
     assert isinstance(plan, SparseMatrix)
     objective, solver = PiecewiseObjective(problem, shape), ProgramSolver(qp_solver)
     pieces = objective.tangents(objective.central_pieces())
-    working, scale, costs = WorkingSet(), 0.1, []
+    working, solution, costs = WorkingSet(), objective.certify(pieces, plan), []
     while True:
         sources = objective.sources(pieces)
         linear, curvature = objective.newton_model(sources, pieces)[2]
         model = Model(linear, curvature if metric else _VANISHING * curvature)
-        program = Program(sources.joined(pieces), pieces, model, working, shape, scale)
-        step, working, _ = solve_all_pairs(
-            program.including_tightest(_NEIGHBOURS), solver
+        # Any step is checked against J, so a program needs only a few digits of the gap.
+        gap = min(max(solution.error, 1e-7), 1.0)
+        scale = max(gap, 1e-4 if metric else 0.1)
+        program = Program(
+            sources.joined(pieces), pieces, model, working, shape, scale, gap / 1e4
         )
+        step, working, _ = solve_all_pairs(program, solver)
         slope, bend = (linear * step).sum(), (curvature * step**2).sum()
         length = min(-slope / max(bend, 1e-300), 1.0)
         before, stalled = objective.value(sources.values, pieces), True
@@ -68,4 +70,3 @@ def solve_by_descent(
         costs.append(solution.cost)
         if solution.error <= tol or progress.left <= 0 or stalled:
             return replace(solution, costs=np.array(costs))
-        scale = max(-slope, 1e-5) if metric else scale

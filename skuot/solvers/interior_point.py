@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skuot._typing import Array
-from skuot.pairwise.simd import kernel
+from skuot.pairwise.compiler import kernel
 from skuot.pairwise.tiles import dot
 from skuot.solvers.conditions import Conditions, add_gradients, along, evaluate
 from skuot.solvers.interpolation import Answer, Program, ProgramError, WorkingSet

@@ -202,18 +202,25 @@ class Program:
         return free
 
     def tightest_pairs(self, k: int, margin: float = -_VIOLATED) -> Array:
-        """As the function of that name, without any node's pair with itself."""
-        found = tightest_pairs(
-            self.upper, self.lower, self.shape.softness, k + 1, margin
+        """As the function of that name, for lower nodes that are upper ones too."""
+        softness = self.shape.softness
+        return self._apart(
+            tightest_pairs(self.upper, self.lower, softness, k + 1, margin)
         )
-        i, j = np.divmod(found, len(self.lower.points))
-        return found[i != j + self.first_lower]
 
-    def including_tightest(self, k: int) -> "Program":
-        """With each node's k tightest pairs imposed too."""
-        return replace(
-            self, working=self.working.including(self.tightest_pairs(k, np.inf))
-        )
+    def central_pairs(self) -> Array:
+        """Every pair with the most central lower node, which is an upper one too.
+
+        They keep clusters from drifting apart, for one dense row in a factor.
+        """
+        n, m = len(self.upper.points), len(self.lower.points)
+        hub = half_squared_norm(self.lower.points).argmin()
+        row = (self.first_lower + hub) * m + np.arange(m)
+        return self._apart(np.r_[row, np.arange(n) * m + hub])
+
+    def _apart(self, pairs: Array) -> Array:
+        i, j = np.divmod(pairs, len(self.lower.points))
+        return pairs[i != j + self.first_lower]
 
     def after(self, answer: Answer) -> "Program":
         """The same problem, posed from an answer to it."""

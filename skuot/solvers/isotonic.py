@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.isotonic import isotonic_regression
 
 from skuot._typing import Array
-from skuot.pairwise.simd import kernel
+from skuot.pairwise.compiler import kernel
 
 
 def bounded_isotonic(targets: Array, weights: Array, rises: Array | None) -> Array:

@@ -16,7 +16,6 @@ from skuot.solvers.interpolation import ConvexClass, Model, Nodes, Program, Work
 from skuot.solvers.isotonic import bounded_isotonic
 from skuot.solvers.problem import Problem, half_squared_norm
 from skuot.solvers.programs import (
-    MOST_ADDED,
     ProgramSolver,
     require_room,
     solve_all_pairs,
@@ -26,7 +25,6 @@ from skuot.solvers.solution import Solution
 
 # A lighter source would be lost in the plan's rounding, and then go anywhere.
 _LIGHTEST = 1e-9
-_NEIGHBOURS = 12
 
 
 def solve_nearest_brenier(
@@ -87,13 +85,7 @@ class _Projection:
         # In a narrow class g is small, so the programs are for a multiple of it.
         self._zoom = 1.0 if shape.rigid else max(shape.softness, 1.0)
         self._zoomed = replace(shape, softness=min(shape.softness, 1.0))
-        self._nodes, self._added = self._zoomed.quadratic(x), _NEIGHBOURS
-        # Neighbours alone would leave clusters free of each other.
-        n, hub = len(x), half_squared_norm(x).argmin()
-        others = np.delete(np.arange(n), hub)
-        self._working = WorkingSet().including(
-            np.r_[hub * n + others, others * n + hub]
-        )
+        self._nodes, self._working = self._zoomed.quadratic(x), WorkingSet()
 
     def __call__(self, goals: Array) -> tuple[Nodes, float]:
         """The nodes of g, and their error."""
@@ -111,14 +103,13 @@ class _Projection:
         model = Model(np.c_[np.zeros(n), a[:, None] * misses], curvature)
         scale = max(float(a @ half_squared_norm(misses)), 1e-4)
         program = Program(nodes, nodes, model, self._working, self._zoomed, scale)
-        program, self._added = program.including_tightest(self._added), MOST_ADDED
         step, self._working, error = solve_all_pairs(program, ProgramSolver("auto"))
         self._nodes = nodes = nodes.moved(step)
         return Nodes(x, nodes.values / zoom, nodes.slopes / zoom), error / zoom
 
 
 def _on_a_line(x: Array, weights: Array, wanted: Array, softness: float) -> Nodes:
-    """Only neighbours constrain each other, and the slope may be linear between them."""
+    """Only neighbours constrain each other, and the slope is linear between them."""
     order = np.argsort(x)
     gaps, slopes, values = np.diff(x[order]), np.empty(len(x)), np.empty(len(x))
     rises = gaps / softness if softness else None

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from skuot._typing import Array
-from skuot.pairwise.simd import kernel
+from skuot.pairwise.compiler import kernel
 from skuot.solvers.cholesky import SparseCholesky
 from skuot.solvers.conditions import Conditions, add_gradients, along
 from skuot.solvers.interpolation import Program

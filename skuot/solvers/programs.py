@@ -22,6 +22,7 @@ MAX_NODES = 20_000
 MAX_NONZEROS = 50_000_000
 # The pairs that a node gains in one round. More of them mostly add to the factor.
 MOST_ADDED = 6
+_FIRST = 12
 _OSQP_PATIENCE = 1000
 _MOST_ROUNDS = 100
 
@@ -84,11 +85,14 @@ def solve_all_pairs(
 ) -> tuple[Array, WorkingSet, float]:
     """Meet every pair's condition, imposing more of them as they are violated.
 
+    The lower nodes must be upper ones too.
     Returns the step, the pairs that it rests on, and the error. Programs are solved
     only as accurately as the last violation warrants.
     """
     goal, step = program.accuracy, np.zeros(program.model.linear.shape)
-    program = replace(program, accuracy=max(program.scale / 100, goal))
+    near = program.tightest_pairs(MOST_ADDED if program.pairs.size else _FIRST, np.inf)
+    working = program.working.including(np.r_[near, program.central_pairs()])
+    program = replace(program, working=working, accuracy=max(program.scale / 100, goal))
     for _ in range(_MOST_ROUNDS):
         answer = solver.solve(program)
         program, step = program.after(answer), step + answer.step
@@ -99,7 +103,10 @@ def solve_all_pairs(
             working = program.working.pruned(len(program.lower.points))
             return step, working, max(answer.error, worst)
         program = replace(
-            program.including_tightest(MOST_ADDED),
+            program,
+            working=program.working.including(
+                program.tightest_pairs(MOST_ADDED, np.inf)
+            ),
             scale=max(worst / 10, program.accuracy, 1e-7),
             accuracy=max(min(program.accuracy, worst / 100), goal),
         )

@@ -68,8 +68,8 @@ class _StandardForm:
             self.cones += (d + 1,) * m
 
         self._program, self._units = program, units
-        self._size = max(len(upper.points), m)
-        gain = self._size / scale * units
+        self.size = max(len(upper.points), m)
+        gain = self.size / scale * units
         curvature = program.model.curvature[free] * gain * units
         self.curvature = sparse.diags(curvature, format="csc")
         self.linear = program.model.linear[free] * gain
@@ -82,7 +82,7 @@ class _StandardForm:
         step[program.free] = x * self._units
         rows = self.cones[0] if program.shape.softness else 1
         masses = multipliers[: count * rows].reshape(count, rows)[:, :2].sum(axis=1)
-        return Answer(step, np.maximum(masses, 0) / self._size, error * program.scale)
+        return Answer(step, np.maximum(masses, 0) / self.size, error * program.scale)
 
 
 def solve_osqp(program: Program, most_iterations: int) -> Answer:
@@ -103,6 +103,7 @@ def solve_osqp(program: Program, most_iterations: int) -> Answer:
         max_iter=most_iterations,
         verbose=False,
     )
+    solver.warm_start(y=form.size * program.working.multipliers)
     result = solver.solve(raise_error=False)
     info = result.info
     if info.status_val == osqp.SolverStatus.OSQP_SIGINT:

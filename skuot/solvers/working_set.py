@@ -61,7 +61,8 @@ def solve_on_working_set(
     smoothed = solve_entropic(
         problem, blur, shape.strong_convexity, 2e-3, Progress(5000), start=start
     )
-    assert isinstance(free := smoothed.potential, LogSumExp)
+    free = smoothed.potential
+    assert isinstance(free, LogSumExp)
     assert isinstance(smoothed.plan, GibbsMatrix)
     if shape.conic:
         pieces, heat = _conic_start(objective, free)
