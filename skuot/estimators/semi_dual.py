@@ -1,9 +1,11 @@
 """The strongly convex potential that minimises the semi-dual."""
 
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
 
 from skuot._typing import Array
 from skuot.estimators._convex import ConvexMap
@@ -19,10 +21,16 @@ from skuot.estimators._validation import (
 from skuot.frame import Frame
 from skuot.solvers.annealing import solve_entropic
 from skuot.solvers.exact import SOLVERS, default_tolerance, solve_exact
+from skuot.solvers.network import sampling_tolerance, solve_network
+from skuot.solvers.parametric import slight_convexity
 from skuot.solvers.problem import Problem
 from skuot.solvers.programs import QP_SOLVERS
 from skuot.solvers.progress import Progress
+from skuot.solvers.radial import place_centres, solve_radial, spacing
 from skuot.solvers.solution import Solution, Start
+
+# Their steps grow as the square and the sixth power of the dimension.
+_MOST_FEATURES = {"network": 1000, "radial": 64}
 
 
 class SemiDualUOT(TransferMixin, ConvexMap):
@@ -38,15 +46,19 @@ class SemiDualUOT(TransferMixin, ConvexMap):
     over the λ-strongly convex functions. The minimiser is :math:`\lambda q` plus a
     maximum of one affine piece for each target. ``epsilon > 0`` softens that maximum,
     which makes the map smooth, often more accurate, and cheap on large samples.
+    ``model="network"`` is usually the most accurate from three dimensions up, and
+    :class:`SemiDualUOTCV` chooses for you.
 
     Parameters
     ----------
     strong_convexity : float or "auto", default="auto"
         λ, the least factor by which the map stretches any direction. "auto" is half
-        the least stretch of the linear map between the samples.
+        the least stretch of the linear map between the samples, or a twentieth of it
+        for the network and radial models.
     epsilon : float, default=0.0
         The smoothing, in units of the cost. At 0 the problem is solved exactly, for up
-        to 400 million pairs of distinct points.
+        to 400 million pairs of distinct points. For "radial" it rounds the cones, and 0
+        stands for the squared spacing of their centres. "network" learns its own.
     rho : float or pair of floats, default=inf
         The strength of the penalty on the (source, target) marginals, in units of the
         cost. ``inf`` is a hard constraint; with both hard, each side has mass 1.
@@ -59,8 +71,13 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         needs ``epsilon=0`` and at most 20,000 distinct points in all.
     lipschitz : float, default=inf
         A bound on :math:`|\nabla f(x) - \lambda x|`.
-    model : {"max-affine"}, default="max-affine"
-        The family of potentials.
+    model : {"max-affine", "network", "radial"}, default="max-affine"
+        The family of potentials. "network" is the mean of four input-convex networks,
+        stopped early on held-out points, for up to 1,000 columns. "radial" is a
+        quadratic plus :math:`\sum_k w_k (|x - c_k|^2 + \varepsilon)^{1/2}` with
+        :math:`w \ge 0`, for up to 64. Both take time linear in the number of rows.
+    n_components : int, default=None
+        The number of a network's soft maxima (24 if None) or of radial centres (100).
     solver : {"working-set", "variable-metric", "frank-wolfe"}, default="working-set"
         How the unsmoothed problem is solved. The default is by far the quickest. The
         others are Vacher and Vialard's scheme and its baseline, for studying them;
@@ -76,14 +93,16 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         is 1e-6. Otherwise a bound on ``dual_gap_``, relative to the transported mass
         times the product of the samples' spreads; "auto" is 1e-8, or 1e-7 with a finite
         ``smoothness`` or ``lipschitz``; 1e-4 for "variable-metric" and 1e-2 for
-        "frank-wolfe".
+        "frank-wolfe". For "radial", the fall in J that one more step promises (1e-8);
+        for "network", the fall in held-out J over the last half of the steps (a
+        twentieth of columns over rows). Both are relative, as the gap is.
     max_iter : int, default=100000
-        The most passes over the pairs of points or, at ``epsilon=0``, iterates.
+        The most passes over the pairs of points, iterates or stochastic steps.
     warm_start : bool, default=False
         Start from the last fit, if it had the same target points. The paper's solvers
-        cannot.
+        cannot, and the network and radial models do not.
     random_state : int, RandomState or None, default=0
-        Seeds the draw of ``reference``. Nothing else is random.
+        Seeds the draw of ``reference``, and the networks.
     verbose : bool, default=False
         Show a progress bar.
     device : {"cpu", "cuda"}, default="cpu"
@@ -93,17 +112,20 @@ class SemiDualUOT(TransferMixin, ConvexMap):
     ----------
     strong_convexity_ : float
         The λ that was used.
+    epsilon_ : float
+        The ε that was used.
     plan_ : Plan of shape (n_source, n_target)
-        The transport plan.
+        The transport plan. For the network and radial models it is an entropic plan
+        from the source's images to the target, solved on first use.
     cost_ : float
-        Minus the minimum of J or, if ``epsilon > 0``, of its smoothed bound.
+        Minus J of the fitted potential or, for a softened maximum, its smoothed bound.
     dual_gap_ : float
-        Only at ``epsilon=0``: the optimal cost is certified to lie between ``cost_``
+        Only for the exact model: the optimal cost is certified to lie between ``cost_``
         and ``cost_ + dual_gap_``.
     n_iter_ : int
-        The number of passes or iterates.
+        The number of passes, iterates or steps.
     history_ : ndarray of shape (n_iter_,)
-        Only at ``epsilon=0``: J after each iterate. The last is ``-cost_``.
+        Only for the exact model: J after each iterate. The last is ``-cost_``.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -129,7 +151,8 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         "rho": [POSITIVE_OR_INFINITE, "array-like"],
         "divergence": [StrOptions({"kl", "chi2"})],
         "lipschitz": [POSITIVE_OR_INFINITE],
-        "model": [StrOptions({"max-affine"})],
+        "model": [StrOptions({"max-affine", *_MOST_FEATURES})],
+        "n_components": [Interval(Integral, 1, 2000, closed="both"), None],
         "solver": [StrOptions(set(SOLVERS))],
         "qp_solver": [StrOptions(set(QP_SOLVERS))],
         "tol": [POSITIVE, AUTO],
@@ -147,6 +170,7 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         smoothness: float = np.inf,
         lipschitz: float = np.inf,
         model: str = "max-affine",
+        n_components: int | None = None,
         solver: str = "working-set",
         qp_solver: str = "auto",
         reference: str | None = None,
@@ -164,6 +188,7 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         self.smoothness = smoothness
         self.lipschitz = lipschitz
         self.model = model
+        self.n_components = n_components
         self.solver = solver
         self.qp_solver = qp_solver
         self.reference = reference
@@ -177,7 +202,18 @@ class SemiDualUOT(TransferMixin, ConvexMap):
     def _margins(self) -> tuple[str, tuple[float, float]]:
         return self.divergence, check_rho(self.rho)
 
-    def _refuse_unsupported(self, conic: bool) -> None:
+    def _refuse_unsupported(self) -> None:
+        conic = min(self.smoothness, self.lipschitz) < np.inf
+        if self.model != "max-affine":
+            misfits = {
+                "a finite smoothness or lipschitz": conic,
+                f"solver={self.solver!r}": self.solver != "working-set",
+                f"device={self.device!r}": self.device != "cpu",
+                "epsilon > 0": self.model == "network" and self.epsilon > 0,
+            }
+            for name, given in misfits.items():
+                if given:
+                    raise ValueError(f"model={self.model!r} does not support {name}.")
         if conic and self.epsilon:
             raise ValueError("A finite smoothness or lipschitz needs epsilon=0.")
         if self.solver != "working-set" and (self.epsilon or self.warm_start):
@@ -193,30 +229,67 @@ class SemiDualUOT(TransferMixin, ConvexMap):
     def _solve(
         self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
     ) -> tuple[Solution, float]:
-        shape = self._convex_class(problem, frame, self.lipschitz)
-        self._refuse_unsupported(shape.conic)
-        default = 1e-6 if self.epsilon else default_tolerance(self.solver, shape)
-        tol = default if isinstance(self.tol, str) else self.tol
-        if self.epsilon:
-            blur, strength = self.epsilon / frame.unit, shape.strong_convexity
-            solution = solve_entropic(
-                problem, blur, strength, tol, progress, start=start, device=self.device
-            )
+        self._refuse_unsupported()
+        self.epsilon_ = float(self.epsilon)
+        if self.model == "max-affine":
+            solution, tol = self._solve_pieces(problem, frame, progress, start)
         else:
-            methods = {"solver": self.solver, "qp_solver": self.qp_solver}
-            solution = solve_exact(
-                problem, shape, tol, progress, **methods, start=start
-            )
+            solution, tol = self._solve_parametric(problem, frame, progress)
         if solution.gap is not None:
             self.dual_gap_ = frame.unit * solution.gap
         elif hasattr(self, "dual_gap_"):
             del self.dual_gap_
         return solution, tol
 
+    def _tolerance(self, default: float) -> float:
+        return default if isinstance(self.tol, str) else self.tol
+
+    def _solve_pieces(
+        self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
+    ) -> tuple[Solution, float]:
+        shape = self._convex_class(problem, frame, self.lipschitz)
+        if self.epsilon:
+            tol, blur = self._tolerance(1e-6), self.epsilon / frame.unit
+            settings = blur, shape.strong_convexity, tol, progress
+            return solve_entropic(
+                problem, *settings, start=start, device=self.device
+            ), tol
+        tol = self._tolerance(default_tolerance(self.solver, shape))
+        methods = {"solver": self.solver, "qp_solver": self.qp_solver}
+        return solve_exact(problem, shape, tol, progress, **methods, start=start), tol
+
+    def _solve_parametric(
+        self, problem: Problem, frame: Frame, progress: Progress
+    ) -> tuple[Solution, float]:
+        d, most = problem.source.points.shape[1], _MOST_FEATURES[self.model]
+        if d > most:
+            raise ValueError(
+                f"model={self.model!r} takes at most {most:,} columns, got {d:,}. Reduce "
+                "them first, or use model='max-affine' with epsilon > 0."
+            )
+        if isinstance(self.strong_convexity, str):
+            self.strong_convexity_ = frame.slope * slight_convexity(problem)
+        else:
+            self.strong_convexity_ = float(self.strong_convexity)
+        strength, count = self.strong_convexity_ / frame.slope, self.n_components
+        if self.model == "network":
+            tol = self._tolerance(sampling_tolerance(problem))
+            seed = check_random_state(self.random_state).randint(2**31 - 1)
+            return solve_network(
+                problem, strength, count or 24, tol, progress, seed
+            ), tol
+        centres, tol = (
+            place_centres(problem.source, count or 100),
+            self._tolerance(1e-8),
+        )
+        self.epsilon_ = self.epsilon_ or spacing(centres) * frame.source_scale**2
+        width = self.epsilon_ / frame.source_scale**2
+        return solve_radial(problem, strength, centres, width, tol, progress), tol
+
     @property
     def history_(self) -> Array:
         """J after each iterate."""
         solution = getattr(self, "_solution", None)
         if solution is None or solution.costs is None:
-            raise AttributeError("history_ needs a fit with epsilon=0.")
+            raise AttributeError("history_ needs model='max-affine' and epsilon=0.")
         return self._frame.unit * (solution.cost - solution.costs) - self.cost_

@@ -6,8 +6,10 @@ import numpy as np
 
 from skuot._typing import Array
 
-# Share of the mean variance added to every direction, so that flat data have a map.
+# Share of the mean variance given to a direction without any, so that it has a map.
 _RIDGE = 1e-3
+# Below this share of the mean, a variance is rounding.
+FLAT = 1e-10
 
 
 @dataclass(frozen=True)
@@ -41,32 +43,39 @@ class Quadratic:
         return self.rest * points + along @ self.axes.T
 
 
-def _covariance(centred: Array, shares: Array, d: int) -> tuple[Array, float]:
-    covariance = (centred.T * shares) @ centred
+def _root(centred: Array, shares: Array, d: int, ridge: float) -> tuple[Array, ...]:
+    """The covariance's axes, its root along each, and its root along a flat one."""
+    variances, axes = np.linalg.eigh((centred.T * shares) @ centred)
+    mean = variances.sum() / d
     # A single point has no scale of its own; solvers' coordinates are of unit length.
-    ridge = _RIDGE * np.trace(covariance) / d
-    ridge = ridge if ridge > 1e-20 else 1 / d
-    return covariance + ridge * np.eye(len(covariance)), ridge
+    flat = _RIDGE * mean if mean > 1e-17 else 1 / d
+    variances = variances + np.where(
+        variances > FLAT / _RIDGE * flat, ridge * mean, flat
+    )
+    return axes, np.sqrt(variances), np.sqrt(flat)
 
 
 def gaussian_map(
-    x: Array, a: Array, y: Array, b: Array
+    x: Array, a: Array, y: Array, b: Array, ridge: float = _RIDGE
 ) -> tuple[Array, Array, Quadratic]:
-    """Means m, n and the matrix A of the map x -> n + A (x - m) between Gaussians."""
+    """Means m, n and the matrix A of the map x -> n + A (x - m) between Gaussians.
+
+    ``ridge`` is the share of its mean variance that each sample gains in any direction.
+    """
     a, b, d = a / a.sum(), b / b.sum(), x.shape[1]
     source_mean, target_mean = np.einsum("i,ij", a, x), np.einsum("i,ij", b, y)
     x, y, span = x - source_mean, y - target_mean, None
     if d > len(x) + len(y):
         span = np.linalg.qr(np.vstack([x, y]).T).Q
         x, y = x @ span, y @ span
-    source, source_ridge = _covariance(x, a, d)
-    target, target_ridge = _covariance(y, b, d)
-    # With source = L Lᵀ, A = L⁻ᵀ (Lᵀ target L)^½ L⁻¹.
-    lower = np.linalg.cholesky(source)
-    squares, turn = np.linalg.eigh(lower.T @ target @ lower)
-    half = np.linalg.solve(lower.T, turn * np.maximum(squares, 0) ** 0.25)
+    source_axes, source_roots, source_flat = _root(x, a, d, ridge)
+    target_axes, target_roots, target_flat = _root(y, b, d, ridge)
+    # With covariances S Sᵀ and T Tᵀ, A = S⁻ᵀ (Sᵀ T Tᵀ S)^½ S⁻¹.
+    cross = (source_axes * source_roots).T @ (target_axes * target_roots)
+    turn, singular, _ = np.linalg.svd(cross)
+    half = (source_axes / source_roots) @ (turn * np.sqrt(singular))
     values, axes = np.linalg.eigh(half @ half.T)
-    rest = float(np.sqrt(target_ridge / source_ridge))
+    rest = float(target_flat / source_flat)
     values = np.maximum(values, 1e-6 * rest)
     axes = axes if span is None else span @ axes
     return source_mean, target_mean, Quadratic(axes, values, rest)

@@ -1,7 +1,9 @@
-"""The problem of ``newton``, for many points at once.
+"""The proximal point of a smooth convex g, for many points y at once:
 
-One pass of the pairwise primitive serves every point's L-BFGS step, and is several
-times cheaper per point than a pass of its own. Newton's method takes the stragglers.
+    minimise  |x - y|² / 2 + g(x).
+
+One evaluation of g on all the points serves every point's L-BFGS step, and is several
+times cheaper per point than an evaluation of its own.
 """
 
 from collections.abc import Callable
@@ -12,13 +14,58 @@ from skuot._typing import Array
 from skuot.pairwise import softmax_rows
 from skuot.potentials.newton import minimise_smooth
 
-_MEMORY = 6
+Smooth = Callable[[Array], tuple[Array, Array]]
+"""A convex function's value and gradient at each row."""
+
+_LEAST_MEMORY, _MOST_MEMORY = 6, 40
 _MOST_PASSES = 60
 _FEWEST_PAIRS = 200_000
 
 
 def _dots(a: Array, b: Array) -> Array:
     return np.einsum("ij,ij->i", a, b)[:, None]
+
+
+def descend_together(
+    function: Smooth,
+    y: Array,
+    start: Array,
+    tolerance: float,
+    precondition: Callable[[Array], Array],
+    most_passes: int,
+    fewest_rows: float = 1,
+) -> tuple[Array, Array, Array]:
+    """The minimisers, g there, and the rows that are not yet within ``tolerance``.
+
+    ``precondition`` guesses the inverse Hessian.
+    """
+    x, smooth, left = start.copy(), np.empty(len(y)), np.arange(len(y))
+    goals = (tolerance * (1 + np.sqrt(_dots(y, y)[:, 0]))) ** 2
+    trial, lengths = start, np.ones((len(y), 1))
+    value, gradient = np.full(len(y), np.inf), np.zeros_like(y)
+    history: list[tuple[Array, Array]] = []
+    for passes in range(most_passes):
+        if len(left) < fewest_rows:
+            break
+        heights, slopes = function(trial)
+        offset = trial - y[left]
+        new_value = _dots(offset, offset)[:, 0] / 2 + heights
+        slopes = slopes + offset
+        if passes:
+            # A rejected trial still tells the curvature. Slow rows get more memory.
+            memory = min(max(_LEAST_MEMORY, passes // 3), _MOST_MEMORY)
+            history = [*history, (trial - x[left], slopes - gradient)][-memory:]
+        better = new_value <= value + 1e-14 * (1 + np.abs(new_value))
+        x[left[better]], smooth[left[better]] = trial[better], heights[better]
+        value[better], gradient[better] = new_value[better], slopes[better]
+        lengths = np.where(better[:, None], np.minimum(2 * lengths, 1), lengths / 2)
+
+        busy = _dots(gradient, gradient)[:, 0] > goals[left]
+        if not busy.all():
+            left, value, gradient = left[busy], value[busy], gradient[busy]
+            history, lengths = [(s[busy], c[busy]) for s, c in history], lengths[busy]
+        trial = x[left] - lengths * _two_loops(gradient, history, precondition)
+    return x, smooth, left
 
 
 def minimise_together(
@@ -31,34 +78,18 @@ def minimise_together(
     precondition: Callable[[Array], Array],
     device: str,
 ) -> tuple[Array, Array]:
-    """As ``minimise_smooth``. ``precondition`` guesses the inverse Hessian."""
-    x, smooth, left = start.copy(), np.empty(len(y)), np.arange(len(y))
-    goals = (tolerance * (1 + np.sqrt(_dots(y, y)[:, 0]))) ** 2
-    trial, lengths = start, np.ones((len(y), 1))
-    value, gradient = np.full(len(y), np.inf), np.zeros_like(y)
-    history: list[tuple[Array, Array]] = []
-    for _ in range(_MOST_PASSES):
-        if len(left) * len(slopes) < _FEWEST_PAIRS:
-            break
-        lse, means = softmax_rows(
-            trial / epsilon, slopes, intercepts / epsilon, slopes, device=device
-        )
-        offset = trial - y[left]
-        new_value = _dots(offset, offset)[:, 0] / 2 + epsilon * lse
-        if np.isfinite(value[0]):
-            # A rejected trial still tells the curvature.
-            history = [*history, (trial - x[left], offset + means - gradient)][
-                -_MEMORY:
-            ]
-        better = new_value <= value + 1e-14 * (1 + np.abs(new_value))
-        x[left[better]], smooth[left[better]] = trial[better], epsilon * lse[better]
-        value[better], gradient[better] = new_value[better], (offset + means)[better]
-        lengths = np.where(better[:, None], np.minimum(2 * lengths, 1), lengths / 2)
+    """As ``newton.minimise_smooth``, which takes the stragglers."""
 
-        busy = _dots(gradient, gradient)[:, 0] > goals[left]
-        left, value, gradient = left[busy], value[busy], gradient[busy]
-        history, lengths = [(s[busy], c[busy]) for s, c in history], lengths[busy]
-        trial = x[left] - lengths * _two_loops(gradient, history, precondition)
+    def log_sum_exp(x: Array) -> tuple[Array, Array]:
+        lse, means = softmax_rows(
+            x / epsilon, slopes, intercepts / epsilon, slopes, device=device
+        )
+        return epsilon * lse, means
+
+    limits = _MOST_PASSES, _FEWEST_PAIRS / len(slopes)
+    x, smooth, left = descend_together(
+        log_sum_exp, y, start, tolerance, precondition, *limits
+    )
     if left.size:
         x[left], smooth[left] = minimise_smooth(
             slopes, intercepts, epsilon, y[left], x[left], tolerance

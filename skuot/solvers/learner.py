@@ -1,0 +1,171 @@
+"""One network, trained on the semi-dual of some points and checked on the rest."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from skuot._typing import Array
+from skuot.pairwise.simd import aligned_empty, pack, unpack
+from skuot.potentials.network import Layers, Signals, add_panels
+from skuot.solvers.marginals import Marginals
+from skuot.solvers.network_steps import Adam, adam_step, add_gradient, conjugates
+from skuot.solvers.parametric import effective_size
+from skuot.solvers.problem import Problem, Side
+from skuot.solvers.reweighting import shares_at
+
+RIDGES, PIECES = 48, 4
+_RATE, _WARM_UP, _STEADY = 0.05, 30, 300
+# The share of the steps so far that the running mean of the weights remembers.
+_HORIZON = 0.2
+_DECAY = 8.0
+_WIDEST_PANEL = 64
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One side's points in float32, of unit variance a column, in a spatial order."""
+
+    side: Side
+    shares: Array
+    """Roughly what each point transports, out of one in all."""
+    held: Array
+    """The rows to check on."""
+    kept: Array
+    """The rows to train on."""
+
+    def draw(
+        self, rng: np.random.Generator, steps: int, size: int
+    ) -> tuple[Array, Array]:
+        """Batches of rows, spread evenly along the order, and their weights."""
+        weights, shares = self.side.weights[self.kept], self.shares[self.kept]
+        odds = 0.9 * shares / shares.sum() + 0.1 * weights / weights.sum()
+        marks = (np.arange(size) + rng.random((steps, size))) / size
+        picks = np.searchsorted(np.cumsum(odds)[:-1], marks)
+        scale = self.side.weights.sum() / (weights.sum() * size)
+        return self.kept[picks], weights[picks] / odds[picks] * scale
+
+
+def _layers(flat: Array, d: int, groups: int) -> Layers:
+    """Views of a vector with an entry a weight."""
+    first, second = (d + RIDGES) * (d + 1), (groups * PIECES + 1) * (d + 1 + RIDGES)
+    return Layers(
+        flat[:first].reshape(-1, d + 1),
+        flat[first : first + second].reshape(-1, d + 1 + RIDGES),
+        flat[first + second :].reshape(-1, 1),
+    )
+
+
+class Learner:
+    """Adam on f = ``unit`` (network + Σ floor x² / 2), from x·root² x / 2 + slope·x."""
+
+    def __init__(
+        self,
+        folds: tuple[Fold, Fold],
+        floor: Array,
+        unit: float,
+        groups: int,
+        root: Array,
+        slope: Array,
+        rng: np.random.Generator,
+    ) -> None:
+        self.folds, self.floor, self.unit, self.rng = folds, floor, unit, rng
+        x, y = (fold.side.points for fold in folds)
+        d, self.steps, self.groups = len(floor), 0, groups
+        self.count = effective_size(folds[0].shares, folds[1].shares)
+        panels = np.clip(round(2.5 * np.sqrt(self.count) / _WIDEST_PANEL), 2, 16)
+        self.batch = int(panels) * _WIDEST_PANEL
+
+        size = (d + RIDGES) * (d + 1) + (groups * PIECES + 1) * (d + 1 + RIDGES)
+        size += RIDGES + 2 * groups
+        self.adam = Adam(*np.zeros((7, size), np.float32), np.zeros(size, bool))
+        self.parts = Adam(*(_layers(flat, d, groups) for flat in self.adam))
+        """The same arrays, as layers."""
+        self.parts.weights.first[RIDGES:, :d] = root
+        self.parts.weights.second[-1, :d] = slope
+        self._scatter_units()
+        self._set_rates()
+        # The sources and then the preimages; the last column is a step's length.
+        self.points = np.ones((len(x) + len(y), d + 1), np.float32)
+        self.points[: len(x), :d], self.points[len(x) :, :d] = x, y
+        self.signals = Signals.empty(self.parts.weights, 4, np.float32)
+        self.work = aligned_empty((4, d + 3, self.signals.zero.shape[2]), np.float32)
+
+    def _scatter_units(self) -> None:
+        """Put random kinks through the data. They stay flat until the first step."""
+        (first, second, scales), d, rng = self.parts.weights, len(self.floor), self.rng
+        x, pieces = self.folds[0].side.points, self.groups * PIECES
+        anchors = x[rng.permutation(self.folds[0].draw(rng, 1, RIDGES + pieces)[0][0])]
+        directions = rng.normal(size=anchors.shape) / np.sqrt(d)
+        intercepts = -np.einsum("ij,ij->i", directions, anchors)
+        first[:RIDGES, :d], second[:-1, :d] = np.split(directions, [RIDGES])
+        first[:RIDGES, d], second[:-1, d] = np.split(intercepts, [RIDGES])
+        second[:-1, d + 1 :] = (
+            rng.lognormal(0, 0.5, (pieces, RIDGES)) / 4 / RIDGES**0.75
+        )
+        scales[:RIDGES], scales[RIDGES + self.groups :] = 0.3, 0.15
+        ridges = np.hypot(anchors @ first[:RIDGES, :d].T + first[:RIDGES, d], 0.3)
+        second[:-1, d] -= second[:-1, d + 1 :] @ ridges.mean(axis=0)
+        self.adam.average[:] = self.adam.weights
+        second[-1, d + 1 :] = 0.025 * min(d, RIDGES) / RIDGES
+        scales[RIDGES : RIDGES + self.groups] = 0.1 / np.sqrt(self.groups)
+
+    def _set_rates(self) -> None:
+        (first, second, scales), d = self.parts.rates, len(self.floor)
+        first[:RIDGES, :d] = second[:-1, :d] = 2 / np.sqrt(d)
+        first[RIDGES:, :d] = 1.5 / np.sqrt(d) * min(1, np.sqrt(64 / d))
+        first[:RIDGES, d] = second[:-1, d] = second[-1] = 1.0
+        second[:-1, d + 1 :], scales[:] = 3.0, 2.0
+        scales[RIDGES : RIDGES + self.groups] = 1.0
+        positive, decays = self.parts.positive, self.parts.decays
+        positive.second[:, d + 1 :] = positive.scales[:] = True
+        decay = min(_DECAY * d / self.count, 0.5)
+        decays.first[:RIDGES, :d] = decays.second[:-1, :d] = decay
+
+    def train(self, steps: int) -> None:
+        """Take some steps."""
+        n, layers = len(self.folds[0].side.points), self.parts.weights
+        (i, a), (j, b) = (fold.draw(self.rng, steps, self.batch) for fold in self.folds)
+        rows = np.hstack([i, n + j])
+        masses = pack(np.repeat([1.0, -1.0], self.batch) / self.batch, np.float32)
+        source, target = (fold.side for fold in self.folds)
+        for k in range(steps):
+            self.steps += 1
+            conjugate = self._conjugates(layers, j[k], 5, 1e-3)
+            if not (source.hard and target.hard):
+                r = self._values(layers, i[k]) - source.offsets[i[k]]
+                t = conjugate - target.offsets[j[k]]
+                batch = Problem(
+                    replace(source, weights=a[k]), replace(target, weights=b[k])
+                )
+                sent, got, _ = shares_at(Marginals(batch), r, t)
+                masses = pack(np.r_[sent, -got], np.float32)
+            inputs = layers, self.floor, self.points, rows[k], masses
+            add_gradient(*inputs, self.signals, self.parts.gradient)
+            rate = min(self.steps / _WARM_UP, 1) / np.sqrt(1 + self.steps / _STEADY)
+            adam_step(
+                self.adam, self.steps, _RATE * rate, 1 / (1 + _HORIZON * self.steps)
+            )
+
+    def check(self) -> tuple[Array, Array]:
+        """f and f* of the averaged weights, at the held-out sources and targets."""
+        layers, (source, target) = self.parts.average, self.folds
+        conjugate = self._conjugates(layers, target.held, 40, 1e-5)
+        return self._values(layers, source.held), conjugate
+
+    def fitted(self) -> Layers:
+        """A copy of the averaged weights."""
+        return _layers(self.adam.average.astype(float), len(self.floor), self.groups)
+
+    def _values(self, layers: Layers, rows: Array) -> Array:
+        points = pack(self.folds[0].side.points[rows], np.float32)
+        sums = np.zeros((len(points), len(self.floor) + 1, points.shape[2]), np.float32)
+        add_panels(layers, self.floor, points, self.signals, sums)
+        return self.unit * unpack(sums[:, -1:], len(rows))[:, 0].astype(float)
+
+    def _conjugates(
+        self, layers: Layers, rows: Array, most_steps: int, tolerance: float
+    ) -> Array:
+        y, values = self.folds[1].side.points, np.empty(len(rows))
+        inputs = layers, self.floor, y, self.points[-len(y) :], rows
+        conjugates(*inputs, most_steps, tolerance, self.signals, self.work, values)
+        return self.unit * values

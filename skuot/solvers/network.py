@@ -1,0 +1,231 @@
+"""The semi-dual over convex networks, stopped early on held-out points.
+
+Each of a few networks trains without one fold of the points. They stop together, where
+their folds' semi-dual is least, and the potential is their mean.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from skuot._typing import Array
+from skuot.pairwise.threads import for_row_ranges
+from skuot.potentials.network import Layers, Networks
+from skuot.potentials.parametric import Parametric
+from skuot.potentials.quadratic import Quadratic
+from skuot.solvers.learner import PIECES, RIDGES, Fold, Learner
+from skuot.solvers.parametric import conclude, duals, effective_size, linear_map
+from skuot.solvers.problem import Problem, Side
+from skuot.solvers.progress import Progress
+from skuot.solvers.reweighting import rough_shares
+from skuot.solvers.solution import Solution
+
+_MEMBERS = 4
+_FIRST_CHECK, _FEWEST_STEPS, _BETWEEN_INTERRUPTS = 16, 250, 40
+# A point with more of its side's mass than this is never held out of training.
+_HEAVY = 0.06
+_ROUNDING = 2.0
+_SIGNIFICANT = 1.0
+
+
+def sampling_tolerance(problem: Problem) -> float:
+    """A small part of the sampling error of even a linear map."""
+    size = effective_size(problem.source.weights, problem.target.weights)
+    return float(np.clip(0.05 * problem.source.points.shape[1] / size, 5e-6, 1e-3))
+
+
+@dataclass(frozen=True)
+class _Whitening:
+    """Coordinates in which the Gaussian map is the identity, and that keep x·y."""
+
+    source_mean: Array
+    target_mean: Array
+    axes: Array
+    stretches: Array
+    unit: float
+    """The cost of one here."""
+
+    @classmethod
+    def of(cls, problem: Problem, a: Array, b: Array, least: float) -> "_Whitening":
+        x, y = problem.source.points, problem.target.points
+        source_mean, target_mean, matrix = linear_map(x, a, y, b)
+        stretches, axes = np.linalg.eigh(matrix)
+        stretches = np.maximum(stretches, least)
+        u = (x - source_mean) @ axes * np.sqrt(stretches)
+        v = (y - target_mean) @ axes / np.sqrt(stretches)
+        # Signs that follow the data make the fit turn with it.
+        axes *= np.where((a @ u**3 + b @ v**3) < 0, -1, 1)
+        unit = float((a @ u**2 + b @ v**2).mean() / 2)
+        return cls(
+            source_mean, target_mean, axes, stretches, unit if unit > 1e-12 else 1
+        )
+
+    @property
+    def basis(self) -> Array:
+        return self.axes * np.sqrt(self.stretches / self.unit)
+
+    def sides(self, problem: Problem) -> tuple[Side, Side]:
+        """Rounding to float32 also hides from the fit what units the data came in."""
+        source, target = problem.source, problem.target
+        x, y = source.points - self.source_mean, target.points - self.target_mean
+        return (
+            replace(
+                source,
+                points=(x @ self.basis).astype(np.float32),
+                offsets=source.offsets - x @ self.target_mean,
+            ),
+            replace(
+                target,
+                points=(y @ self.basis / self.stretches).astype(np.float32),
+                offsets=target.offsets - target.points @ self.source_mean,
+            ),
+        )
+
+    def potential(self, members: list[Layers], strength: float) -> Parametric:
+        tilt = self.target_mean - strength * self.source_mean
+        function = Networks(
+            tuple(members), self.source_mean, self.basis, self.unit, tilt
+        )
+        return Parametric(
+            strength, function, (self.axes * self.stretches) @ self.axes.T
+        )
+
+
+def _folds(side: Side, shares: Array, rng: np.random.Generator) -> list[Fold]:
+    """Deal neighbouring points to different folds, so that each is a fair sample."""
+    order = np.lexsort(side.points.T[:2])
+    order = order[KDTree(side.points[order], leafsize=2).indices]
+    side = replace(
+        side,
+        points=side.points[order],
+        weights=side.weights[order],
+        offsets=side.offsets[order],
+    )
+    hands = np.tile(np.arange(_MEMBERS), (len(order) // _MEMBERS + 1, 1))
+    dealt, shares = rng.permuted(hands, axis=1).ravel()[: len(order)], shares[order]
+    heavy = shares > _HEAVY
+    return [
+        Fold(
+            side,
+            shares,
+            np.flatnonzero((dealt == k) | heavy),
+            np.flatnonzero((dealt != k) | heavy),
+        )
+        for k in range(_MEMBERS)
+    ]
+
+
+def _learner(
+    folds: tuple[Fold, Fold],
+    floor: Array,
+    unit: float,
+    groups: int,
+    rng: np.random.Generator,
+) -> Learner:
+    """A network that starts at the Gaussian map of its own points."""
+    (x, a), (y, b) = (
+        (fold.side.points[fold.kept].astype(float), fold.shares[fold.kept])
+        for fold in folds
+    )
+    source_mean, target_mean, matrix = linear_map(x, a, y, b)
+    values, axes = np.linalg.eigh(matrix - np.diag(floor))
+    root = Quadratic(axes, np.sqrt(np.maximum(values, 1e-3)), 0.0)(np.eye(len(floor)))
+    slope = target_mean - root @ root @ source_mean - floor * source_mean
+    return Learner(folds, floor.astype(np.float32), unit, groups, root, slope, rng)
+
+
+class _Check(NamedTuple):
+    """The networks at one step, and the semi-dual on their folds."""
+
+    members: list[Layers]
+    value: float
+    deviations: Array
+    """Each point's part in the value's sampling error."""
+
+    @classmethod
+    def of(cls, learners: list[Learner]) -> "_Check":
+        value, deviations = 0.0, []
+        for learner in learners:
+            for fold, terms in zip(learner.folds, learner.check(), strict=True):
+                shares = fold.shares[fold.held]
+                shares = np.where(shares > _HEAVY, shares / _MEMBERS, shares)
+                mean = float(np.average(terms, weights=shares))
+                value += mean / _MEMBERS
+                deviations.append((terms - mean) * shares / shares.sum() / _MEMBERS)
+        if not np.isfinite(value):
+            raise ArithmeticError("The networks diverged. Raise strong_convexity.")
+        members = [learner.fitted() for learner in learners]
+        return cls(members, value, np.concatenate(deviations))
+
+
+def _train(learners: list[Learner], steps: int, _: int, start: int, stop: int) -> None:
+    for learner in learners[start:stop]:
+        learner.train(steps)
+
+
+def _stop_early(
+    learners: list[Learner], tol: float, progress: Progress
+) -> tuple[list[Layers], float]:
+    """The best networks, and the held-out gain over the last half of the steps."""
+    linear = best = _Check.of(learners)
+    lowest, steps, goal, gain = [best.value], 0, float(_FIRST_CHECK), np.inf
+    while progress.left > 0 and gain > tol:
+        while count := min(round(goal) - steps, _BETWEEN_INTERRUPTS, progress.left):
+            for_row_ranges(partial(_train, learners, count), len(learners), 1e8)
+            for _ in range(count):
+                progress.record(gain)
+            steps += count
+        best = min(best, _Check.of(learners), key=lambda check: check.value)
+        lowest.append(best.value)
+        goal *= np.sqrt(2)
+        if steps >= _FEWEST_STEPS:
+            gain = progress.history[-1] = lowest[-3] - lowest[-1]
+    # If the map is linear, the networks can only have added noise.
+    noise = np.linalg.norm(best.deviations - linear.deviations)
+    bends = linear.value - best.value > _SIGNIFICANT * noise
+    return (best if bends else linear).members, gain
+
+
+def _round_kinks(layers: Layers, size: float) -> None:
+    """Widen each kink by the uncertainty of its place, which lowers the map's error."""
+    d = layers.first.shape[1] - 1
+    pieces = layers.second[:-1, :d].reshape(-1, PIECES, d)
+    for scales, squares in (
+        (layers.scales[:RIDGES, 0], (layers.first[:RIDGES, :d] ** 2).sum(axis=1)),
+        (layers.scales[-len(pieces) :, 0], pieces.var(axis=1).sum(axis=1)),
+    ):
+        scales[:] = np.sqrt(scales**2 + _ROUNDING**2 * squares / size)
+
+
+def solve_network(
+    problem: Problem,
+    strong_convexity: float,
+    groups: int,
+    tol: float,
+    progress: Progress,
+    seed: int,
+) -> Solution:
+    """The error is the held-out semi-dual's fall over the last half of the steps."""
+    shares, rng = rough_shares(problem), np.random.default_rng(seed)
+    whitening = _Whitening.of(problem, *shares, strong_convexity)
+    source_folds, target_folds = (
+        _folds(side, weights, rng)
+        for side, weights in zip(whitening.sides(problem), shares, strict=True)
+    )
+    floor = strong_convexity / whitening.stretches
+    learners = [
+        _learner((source, target), floor, whitening.unit, groups, child)
+        for source, target, child in zip(
+            source_folds, target_folds, rng.spawn(_MEMBERS), strict=True
+        )
+    ]
+    members, gain = _stop_early(learners, tol, progress)
+    for layers in members:
+        _round_kinks(layers, effective_size(*shares))
+    potential = whitening.potential(members, strong_convexity)
+    return conclude(
+        problem, potential, *duals(problem, potential, 1e-4, None)[:2], gain
+    )

@@ -1,0 +1,119 @@
+"""What the parametric solvers share: their start, and the solution that they make."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from skuot._typing import Array
+from skuot.divergences import make_divergence
+from skuot.plans import GibbsMatrix
+from skuot.potentials.parametric import Parametric
+from skuot.potentials.quadratic import Quadratic, gaussian_map
+from skuot.solvers.annealing import solve_entropic
+from skuot.solvers.marginals import Marginals
+from skuot.solvers.problem import Problem, Side, half_squared_norm
+from skuot.solvers.progress import Progress
+from skuot.solvers.reweighting import shares_at
+from skuot.solvers.solution import Solution, require_mass
+
+_PLAN_EPSILON = 0.01
+_PLAN_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Landing:
+    """The entropic plan from a map's images to the targets, solved on first use.
+
+    Its marginals are the masses that the potential moves. It costs a pass over all
+    pairs, which the fit itself does not.
+    """
+
+    images: Array
+    sent: Array
+    targets: Array
+    received: Array
+    log_mass: float
+
+    @cached_property
+    def _solution(self) -> Solution:
+        hard = make_divergence("kl", np.inf)
+        sides = (
+            Side(points, shares, half_squared_norm(points), hard)
+            for points, shares in (
+                (self.images, self.sent),
+                (self.targets, self.received),
+            )
+        )
+        settings = _PLAN_EPSILON, 0.0, _PLAN_TOLERANCE, Progress(100_000)
+        solution = solve_entropic(Problem(*sides), *settings)
+        if solution.error > _PLAN_TOLERANCE:
+            raise ArithmeticError(
+                "The plan from the images to the target did not converge."
+            )
+        return solution
+
+    @property
+    def _matrix(self) -> GibbsMatrix:
+        plan = self._solution.plan
+        assert isinstance(plan, GibbsMatrix)
+        return replace(plan, row_bias=plan.row_bias + self.log_mass)
+
+    @property
+    def T(self) -> GibbsMatrix:
+        return self._matrix.T
+
+    def __matmul__(self, values: Array) -> Array:
+        return self._matrix @ values
+
+    def take(self, rows: Array, columns: Array) -> Array:
+        """The dense matrix of these rows and columns."""
+        return self._matrix.take(rows, columns)
+
+    def average(self, images: Array, values: Array) -> Array:
+        """The mean of per-target ``values`` over the partners of each image."""
+        return self._solution.potential.average(images, values)
+
+
+def effective_size(a: Array, b: Array) -> float:
+    """The number of equal points a side that is as informative as these weights."""
+    return 2 / float((a**2).sum() / a.sum() ** 2 + (b**2).sum() / b.sum() ** 2)
+
+
+def linear_map(x: Array, a: Array, y: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The Gaussian map's means and matrix, with a ridge only if points are few."""
+    d = x.shape[1]
+    ridge = 1e-3 * min(2 * d / effective_size(a, b), 1) ** 4
+    source_mean, target_mean, matrix = gaussian_map(x, a, y, b, ridge)
+    return source_mean, target_mean, matrix(np.eye(d))
+
+
+def slight_convexity(problem: Problem) -> float:
+    """A λ that seldom binds: these models learn a quadratic of their own."""
+    source, target = problem.source, problem.target
+    matrix = linear_map(source.points, source.weights, target.points, target.weights)[2]
+    return max(float(np.linalg.eigvalsh(matrix)[0]) / 20, 1e-5)
+
+
+def duals(
+    problem: Problem, potential: Parametric, tolerance: float, start: Array | None
+) -> tuple[Array, Array, Array]:
+    """f - q at the sources, f* - q at the targets, and the targets' preimages."""
+    source, target = problem.source, problem.target
+    zero = Quadratic.zero(source.points.shape[1])
+    values, preimages = potential.conjugate(target.points, zero, tolerance, start=start)
+    r = potential.value(source.points) - source.offsets
+    return r, values - target.offsets, preimages
+
+
+def conclude(
+    problem: Problem, potential: Parametric, r: Array, t: Array, error: float
+) -> Solution:
+    """The solution that a potential makes, given its ``duals``."""
+    marginals = Marginals(problem)
+    a, b, balance = shares_at(marginals, r, t)
+    require_mass(balance.log_mass - marginals.rows.log_total)
+    images = potential.gradient(problem.source.points)
+    plan = Landing(images, a, problem.target.points, b, balance.log_mass)
+    potential = replace(potential, constant=balance.shift, partners=plan)
+    return Solution(potential, plan, -marginals.semi_dual(r, t, balance.shift), error)
