@@ -33,6 +33,12 @@ class Certificate(NamedTuple):
         One less the largest size that z would have off the support, were it not held
         within ±1. If this is positive, a small alpha and enough pairs recover the
         support; if negative, the entries where z is ±1 come in too, however many pairs.
+
+    Examples
+    --------
+    >>> gaussian_certificate([[-1, 0], [0, 0]]).values.round(2) + 0
+    array([[-1.,  0.],
+           [ 0.,  0.]])
     """
 
     values: Array

@@ -54,7 +54,7 @@ def make_gradient_flow(
 ) -> tuple[Array, Array, Array]:
     """Independent snapshots of a standard Gaussian that descends a polynomial V.
 
-    Between two times each point takes the proximal step argmin V(z) + |z - x|² / 2τ.
+    Between two times each point takes the proximal step argmin V(z) + ‖z - x‖² / 2τ.
 
     Parameters
     ----------

@@ -32,6 +32,14 @@ class Summary:
         A row for each coefficient. The columns are ``coef`` and, where they are
         valid, ``stderr``, ``z``, ``p``, and the 95% interval ``low`` to ``high``.
     notes : str
+
+    Examples
+    --------
+    >>> from skuot import InverseOT
+    >>> from skuot.datasets import make_gaussian_matches
+    >>> X, y, _ = make_gaussian_matches(300, 2, random_state=0)
+    >>> list(InverseOT(alpha=0).fit(X, y).summary().table)
+    ['coef', 'stderr', 'z', 'p', 'low', 'high']
     """
 
     title: str
@@ -77,6 +85,14 @@ class Saliency(NamedTuple):
         Each singular value over their sum.
     source_loadings, target_loadings : pandas.DataFrame
         Column k weights the traits in the k-th pair of indices of attraction.
+
+    Examples
+    --------
+    >>> from skuot import InverseOT
+    >>> from skuot.datasets import make_gaussian_matches
+    >>> X, y, _ = make_gaussian_matches(1000, 3, rank=1, random_state=0)
+    >>> InverseOT(penalty="nuclear").fit(X, y).saliency().shares
+    array([1., 0., 0.])
     """
 
     singular_values: Array
