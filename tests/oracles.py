@@ -58,7 +58,9 @@ def semi_dual_cost(
     constraints = [v >= cp.sum(cp.square(Y - z), axis=1) / (2 * strength) - c]
     for i in range(n):
         pieces = z @ X[i] + c
-        if smoothness < np.inf:
+        if smoothness == strength:
+            constraints += [z == np.ones((m, 1)) @ w[i : i + 1], c == c[0]]
+        elif smoothness < np.inf:
             bends = cp.sum(cp.square(z - np.ones((m, 1)) @ w[i : i + 1]), axis=1)
             pieces = pieces + bends / (2 * (smoothness - strength))
         if epsilon:
@@ -69,6 +71,38 @@ def semi_dual_cost(
     value = a @ conjugate_divergence(u + (strength - 1) * q(X), rho[0], divergence, cp)
     value += b @ conjugate_divergence(v - q(Y), rho[1], divergence, cp)
     return -cp.Problem(cp.Minimize(value), constraints).solve("CLARABEL", **TIGHT)
+
+
+def interpolable(points, values, gradients, strength, smoothness):
+    """Taylor, Hendrickx and Glineur's conditions on f itself, for every pair."""
+    i, j = np.nonzero(~np.eye(len(points), dtype=bool))
+    apart, turn = points[i] - points[j], gradients[i] - gradients[j]
+    rise = cp.sum(cp.multiply(gradients[j], apart), axis=1) + strength * q(apart)
+    if smoothness < np.inf:
+        bend = cp.sum(cp.square(turn - strength * apart), axis=1)
+        rise = rise + bend / (2 * (smoothness - strength))
+    return [values[i] >= values[j] + rise]
+
+
+def nearest_gradients(X, a, goals, strength, smoothness):
+    """The gradients at X, of a function in the class, that are nearest to the goals."""
+    values, gradients = cp.Variable(len(X)), cp.Variable(X.shape)
+    distance = a @ cp.sum(cp.square(gradients - goals), axis=1)
+    constraints = interpolable(X, values, gradients, strength, smoothness)
+    cp.Problem(cp.Minimize(distance), constraints).solve("CLARABEL", **TIGHT)
+    return gradients.value
+
+
+def variable_metric_bound(model, X, Y, a, b):
+    """The least of Vacher and Vialard's balanced bound on J around a fitted f."""
+    (a, b), strength = masses(a, b, RHOS[0]), model.strong_convexity_
+    points, n = np.r_[X, model.inverse_transform(Y)], len(X)
+    values, gradients = cp.Variable(len(points)), cp.Variable(points.shape)
+    change = np.r_[a, -b] @ (values - model.potential(points))
+    change += b @ cp.sum(cp.square(gradients[n:] - Y), axis=1) / (2 * strength)
+    constraints = interpolable(points, values, gradients, strength, model.smoothness)
+    least = cp.Problem(cp.Minimize(change), constraints).solve("CLARABEL")
+    return semi_dual_of(model, X, Y, a, b, RHOS[0]) + least
 
 
 def entropic_plan(X, Y, a, b, rho, epsilon, divergence="kl"):

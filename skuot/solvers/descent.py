@@ -50,7 +50,7 @@ def solve_by_descent(
         sources = objective.sources(pieces)
         linear, curvature = objective.newton_model(sources, pieces)[2]
         model = Model(linear, curvature if metric else _VANISHING * curvature)
-        # Any step is checked against J, so a program needs only a few digits of the gap.
+        # Each step is checked against J, so it needs only a few digits of the gap.
         gap = min(max(solution.error, 1e-7), 1.0)
         scale = max(gap, 1e-4 if metric else 0.1)
         program = Program(

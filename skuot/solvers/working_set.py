@@ -128,24 +128,17 @@ class _Rounds:
         """Take Newton steps and add pairs until the gap is within ``tol``."""
         shape, sources = objective.shape, objective.sources(self.pieces)
         best, costs, stalled = None, [], 0
-        last_cost, far = (
-            objective.cost(sources.values, self.pieces)[0],
-            min(objective.temperature, 1.0),
-        )
+        last_cost = objective.cost(sources.values, self.pieces)[0]
+        far = min(objective.temperature, 1.0)
         # With cones the start is rough, and so the first programs may be too.
         accuracy = 1e-4 * far if shape.conic else 1e-10
         while True:
-            sources, pieces, model = objective.newton_model(sources, self.pieces)
-            scale = max(100 * accuracy, self.blur) if shape.conic else self.blur
-            pairs = self.working.pairs
-            program = Program(
-                sources, pieces, model, self.working, shape, scale, accuracy
-            )
+            program = self._pose(objective, sources, accuracy)
             step, masses, _ = self.solver.solve(program)
             upper, lower = objective.line_search(program, step)
-            solution = objective.certify(lower, objective.plan(pairs, masses))
+            solution = objective.certify(lower, objective.plan(program.pairs, masses))
             violated = tightest_pairs(upper, lower, shape.softness, 2)
-            fresh = np.setdiff1d(violated, pairs).size > 0
+            fresh = not np.isin(violated, program.pairs).all()
             if best and not fresh and not _advances(solution, best):
                 stalled += 1
                 self.solver.escalate()
@@ -154,25 +147,42 @@ class _Rounds:
             if not best or solution.error < best.error or _advances(solution, best):
                 best = solution
             # A step that missing pairs led astray would leave a useless expansion.
-            astray = solution.error > far and solution.cost < last_cost
-            if not (shape.conic and fresh and astray):
+            astray = fresh and solution.error > far and solution.cost < last_cost
+            if not (shape.conic and astray):
                 sources, self.pieces, last_cost = upper, lower, solution.cost
             progress.record(best.error)
             costs.append(best.cost)
             if best.error <= tol or progress.left <= 0 or stalled > _PATIENCE:
                 return replace(best, costs=np.array(costs))
-
-            self.working, k = WorkingSet(pairs, masses), step.shape[1] + 2
             if shape.conic:
-                accuracy, k = (
-                    max(min(accuracy, max(best.error, tol) / 1000), 1e-13),
-                    min(k, MOST_ADDED),
-                )
-                if solution is best:
-                    tight = slacks(upper, lower, pairs, shape.softness) < 2 * best.error
-                    self.working = self.working.pruned(len(lower.points), tight)
-            near = tightest_pairs(upper, lower, shape.softness, k, self.blur)
-            self.working = self.working.including(near)
+                accuracy = max(min(accuracy, best.error / 1000), 1e-13)
+            self.working = WorkingSet(program.pairs, masses)
+            self._revise(shape, upper, lower, best.error if solution is best else None)
+
+    def _pose(
+        self, objective: PiecewiseObjective, sources: Nodes, accuracy: float
+    ) -> Program:
+        shape, scale = objective.shape, self.blur
+        sources, pieces, model = objective.newton_model(sources, self.pieces)
+        if shape.conic:
+            # If the pairs cannot carry the masses, only this keeps the step finite.
+            model.curvature[:, 0] += 100 * accuracy / len(model.curvature)
+            scale = max(100 * accuracy, scale)
+        return Program(sources, pieces, model, self.working, shape, scale, accuracy)
+
+    def _revise(
+        self, shape: ConvexClass, upper: Nodes, lower: Nodes, gap: float | None
+    ) -> None:
+        """Add the tightest pairs. With cones, and a ``gap`` that fell, drop others."""
+        (m, d), pairs = lower.points.shape, self.working.pairs
+        if shape.conic and gap is not None:
+            # Spare pairs save rounds, but in few dimensions they fill a sparse factor.
+            margin = gap * (0.1 if d <= 3 else 2.0)
+            tight = slacks(upper, lower, pairs, shape.softness) < margin
+            self.working = self.working.pruned(m, tight)
+        k = min(d + 3, MOST_ADDED) if shape.conic else d + 3
+        near = tightest_pairs(upper, lower, shape.softness, k, self.blur)
+        self.working = self.working.including(near)
 
 
 def _advances(solution: Solution, best: Solution) -> bool:

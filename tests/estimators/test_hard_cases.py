@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from skuot import SemiDualUOT, SinkhornUOT
+from skuot import SSNB, SemiDualUOT, SinkhornUOT
 from tests.oracles import (
     entropic_plan,
     q,
@@ -120,7 +120,7 @@ def test_a_point_a_million_away(kind):
         assert_allclose(model.transform(far)[0], Y[(Y @ far[0]).argmax()])
 
 
-@pytest.mark.parametrize("estimator", [SinkhornUOT, SemiDualUOT])
+@pytest.mark.parametrize("estimator", [SinkhornUOT, SemiDualUOT, SSNB])
 @pytest.mark.parametrize(
     ("factors", "shifts"),
     [
@@ -140,7 +140,7 @@ def test_defaults_follow_the_units(estimator, factors, shifts):
 
 
 @pytest.mark.parametrize(
-    "estimator", [SinkhornUOT, SemiDualUOT, partial(SemiDualUOT, epsilon=0.1)]
+    "estimator", [SinkhornUOT, SemiDualUOT, partial(SemiDualUOT, epsilon=0.1), SSNB]
 )
 class TestDegenerateShapes:
     @pytest.mark.parametrize("n", [1, 12])

@@ -14,10 +14,10 @@ from sklearn import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from skuot import SemiDualUOT, SinkhornUOT
+from skuot import SSNB, SemiDualUOT, SinkhornUOT
 from tests.oracles import random_problem
 
-MODELS = [SinkhornUOT(), SemiDualUOT(), SemiDualUOT(epsilon=0.1)]
+MODELS = [SinkhornUOT(), SemiDualUOT(), SemiDualUOT(epsilon=0.1), SSNB()]
 X, Y, A, B = random_problem(1, 2, 24, 18)
 
 
@@ -30,6 +30,7 @@ def model(request):
     [
         SinkhornUOT(reference="uniform"),
         SemiDualUOT(reference="normal"),
+        SSNB(reference="normal"),
         SemiDualUOT(epsilon=0.3, reference="normal"),
     ]
 )
@@ -62,7 +63,8 @@ def test_weights_are_repetition_in_any_order(template, seed):
     assert_allclose(repeated.transform(X), weighted.transform(X), atol=1e-5)
     expected = (weighted.plan_.toarray() / counts[:, None])[np.ix_(rows, columns)]
     assert_allclose(repeated.plan_.T @ X[rows], expected.T @ X[rows], atol=1e-6)
-    if template.epsilon:  # Where pieces coincide, the exact plan has only those unique.
+    # Where pieces coincide, the exact plan has only those unique.
+    if getattr(template, "epsilon", 0):
         assert_allclose(repeated.plan_.toarray(), expected, atol=1e-6)
 
 
@@ -115,7 +117,7 @@ def test_transfer_labels_new_points(model, rng):
 def test_reference_is_a_quantile_transform(model, reference, law, rng):
     skewed = rng.gamma(4, size=(500, 1))
     model.set_params(reference=reference)
-    model.set_params(**{"epsilon": 0.003} if model.epsilon else {})
+    model.set_params(**{"epsilon": 0.003} if getattr(model, "epsilon", 0) else {})
     assert stats.kstest(model.fit_transform(skewed)[:, 0], law).statistic < 0.1
 
 

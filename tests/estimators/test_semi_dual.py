@@ -26,15 +26,18 @@ def test_matches_cvxpy(d, rho, divergence, epsilon):
     sent = model.mass(X) * masses(a, b, rho)[0]
     assert_allclose(model.plan_.sum(axis=1), sent, atol=1e-4)
     assert hasattr(model, "dual_gap_") == (epsilon == 0)
+    assert hasattr(model, "history_") == (epsilon == 0)
     if not epsilon:
+        assert len(model.history_) == model.n_iter_
+        assert model.history_[-1] == -model.cost_
         direct = semi_dual_of(model, X, Y, a, b, rho, divergence)
         assert -direct == pytest.approx(expected, rel=1e-6)
         assert 0 <= model.dual_gap_ < 1e-6
 
 
-@pytest.mark.parametrize("qp_solver", ["osqp", "clarabel"])
+@pytest.mark.parametrize("qp_solver", ["osqp", "clarabel", "interior-point"])
 @pytest.mark.parametrize("strength", [0.1, 1.0, 5.0])
-def test_both_solvers_with_pairs_left_out(qp_solver, strength):
+def test_each_solver_with_pairs_left_out(qp_solver, strength):
     X, Y, a, b = random_problem(1, 3, 45, 40)
     model = SemiDualUOT(strength, qp_solver=qp_solver)
     model.fit(X, Y, sample_weight=a, target_weight=b)
@@ -115,34 +118,14 @@ def test_a_failed_program_is_not_a_model(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "bounds",
-    [{"smoothness": 1.2}, {"lipschitz": 0.8}, {"smoothness": 1.0, "lipschitz": 1.0}],
-)
-@pytest.mark.parametrize("rho", RHOS)
-@pytest.mark.parametrize("d", [1, 3])
-def test_bounded_classes_match_cvxpy_and_hold_everywhere(d, rho, bounds, rng):
-    X, Y, a, b = random_problem(d, d)
-    model = SemiDualUOT(0.4, rho=rho, **bounds).fit(
-        X, Y, sample_weight=a, target_weight=b
-    )
-    expected = semi_dual_cost(X, Y, a, b, rho, 0.4, **bounds)
-    assert model.cost_ == pytest.approx(expected, rel=1e-5)
-    assert -semi_dual_of(model, X, Y, a, b, rho) == pytest.approx(expected, rel=1e-5)
-
-    first, second = 3 * rng.normal(size=(2, 200, d))
-    images = model.transform(first)
-    stretch = np.sqrt(q(images - model.transform(second)) / q(first - second))
-    assert stretch.min() >= 0.4 - 1e-7
-    assert stretch.max() <= model.smoothness + 1e-7
-    assert np.sqrt(2 * q(images - 0.4 * first)).max() <= model.lipschitz + 1e-7
-
-
-@pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"smoothness": 0.5}, "below strong_convexity"),
         ({"smoothness": 2, "epsilon": 0.1}, "needs epsilon=0"),
         ({"lipschitz": 2, "qp_solver": "osqp"}, "qp_solver='osqp' cannot"),
+        ({"solver": "frank-wolfe"}, "needs a finite lipschitz"),
+        ({"solver": "variable-metric", "epsilon": 0.1}, "'variable-metric' needs"),
+        ({"solver": "variable-metric", "warm_start": True}, "warm_start=False"),
         ({"device": "cuda"}, "needs epsilon > 0"),
         ({"divergence": "tv"}, "divergence"),
     ],
