@@ -56,6 +56,6 @@ for row, norm in zip(axes, ("l1", "l2"), strict=True):
 
 # %%
 # The paper has λ ≤ 1 beat Sinkhorn at every ε, and λ = 2 do worst. With the ℓ1 norm
-# λ = 2 is the worst here too, but the others only tie with Sinkhorn at small ε. With the
-# Euclidean norm every λ beats Sinkhorn, and λ = 2 is the best.
+# λ = 2 is the worst here too, but the others only tie with Sinkhorn at small ε. With
+# the Euclidean norm every λ beats Sinkhorn, and λ = 2 is the best.
 plt.show()

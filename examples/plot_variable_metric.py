@@ -44,8 +44,8 @@ right.set_title("J along the iterates")
 # Figures 3 and 4. The true map is x ↦ 2x, and the samples are independent. The error is
 # the mean squared distance from an iterate's map to the scheme's last. In the paper the
 # smooth class converges faster than the other, and the unbalanced problem far more
-# slowly than the balanced one. Neither holds here: without smoothness the fourth iterate
-# is the optimum.
+# slowly than the balanced one. Neither holds here: without smoothness the fourth
+# iterate is the optimum.
 def plot_errors(ax, label, **settings):
     model = SemiDualUOT(0.5, solver="variable-metric", tol=1e-11, **settings)
     limit = model.fit(X, Y).transform(grid)

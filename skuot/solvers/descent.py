@@ -38,7 +38,8 @@ def solve_by_descent(
     part in the iterates.
     """
     (n, d), y = problem.source.points.shape, problem.target.points
-    require_room(n + len(y), d, "Use the default solver, or set epsilon > 0.")
+    remedy = "Subsample, or use the default solver and class with epsilon > 0."
+    require_room(n + len(y), d, remedy)
     plan = solve_on_working_set(
         problem, shape, max(tol / 100, 1e-9), Progress(200)
     ).plan

@@ -51,7 +51,7 @@ class NewtonSystem:
         self._method.update(bends, multipliers, stiffness)
 
     def solve(self, descent: Array, wanted: Array, rough: bool) -> tuple[Array, Array]:
-        """The step and the multipliers' change, to two digits at least if ``rough``."""
+        """The step and the multipliers' change, perhaps to one digit if ``rough``."""
         return self._method.solve(descent, wanted, rough)
 
 
@@ -166,9 +166,8 @@ class IterativeSystem:
         self._bends, self._compliance = bends, 1 / stiffness
         self._weights = 1 / (self._compliance + give)
         edges = self._weights[: c.paired]
-        self._entries = np.bincount(
-            self._places, np.r_[edges, edges, -edges], self.cholesky.size
-        )
+        self._entries = np.zeros(self.cholesky.size)
+        np.add.at(self._entries, self._places, np.r_[edges, edges, -edges])
         self._entries[self._diagonal] *= 1 + _RIDGE
         self._entries[self._diagonal] += self._curvature[:, 0]
         self.cholesky.factor(self._entries)
@@ -193,5 +192,5 @@ class IterativeSystem:
 
     def solve(self, descent: Array, wanted: Array, rough: bool) -> tuple[Array, Array]:
         right = np.concatenate([descent.ravel(), -wanted])
-        tolerance = 1e-2 if rough else 1e-3
+        tolerance = 0.1 if rough else 0.01
         return self._split(minres(self._multiply, self._precondition, right, tolerance))

@@ -1,9 +1,8 @@
 """Interpolation programs in the standard form of OSQP and Clarabel."""
 
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from threading import Event, Thread
 from typing import Any
 
 import numpy as np
@@ -116,25 +115,26 @@ def solve_osqp(program: Program, most_iterations: int) -> Answer:
     return form.answer(result.x, result.y, max(info.prim_res, info.dual_res))
 
 
-@contextmanager
-def _held_interrupt() -> Iterator[Callable[[object], bool]]:
-    """A callback that says whether Ctrl-C came, which is then handled on leaving.
+def _aside(task: Callable[[Event], Any]) -> Any:
+    """Run a task in its own thread, so that this one hears Ctrl-C meanwhile.
 
-    Clarabel would swallow a KeyboardInterrupt raised within its callback.
+    The task's event is set once its result is no longer wanted.
     """
-    handler, heard = signal.getsignal(signal.SIGINT), []
-    if threading.current_thread() is not threading.main_thread() or not callable(
-        handler
-    ):
-        yield lambda _: False
-        return
-    signal.signal(signal.SIGINT, lambda *event: heard.append(event))
+    abandoned, outcome = Event(), Future[Any]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(task(abandoned))
+        except BaseException as error:  # A panic in Rust is no Exception.
+            outcome.set_exception(error)
+
     try:
-        yield lambda _: bool(heard)
+        Thread(target=run, name="skuot-clarabel", daemon=True).start()
+        while not wait([outcome], timeout=0.1).done:
+            pass
+        return outcome.result()
     finally:
-        signal.signal(signal.SIGINT, handler)
-    if heard:
-        handler(*heard[0])
+        abandoned.set()
 
 
 def solve_clarabel(program: Program, careful: bool) -> Answer:
@@ -148,12 +148,14 @@ def solve_clarabel(program: Program, careful: bool) -> Answer:
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = _ACCURACY / 10
     cones = [clarabel.NonnegativeConeT(len(form.bounds) - sum(form.cones))]
     cones += [clarabel.SecondOrderConeT(size) for size in form.cones]
-    solver = clarabel.DefaultSolver(
-        form.curvature, form.linear, form.matrix, form.bounds, cones, settings
-    )
-    with _held_interrupt() as interrupted:
-        solver.set_termination_callback(interrupted)
-        result = solver.solve()
+    data = form.curvature, form.linear, form.matrix, form.bounds, cones, settings
+
+    def solve(abandoned: Event) -> Any:
+        solver = clarabel.DefaultSolver(*data)
+        solver.set_termination_callback(lambda _: abandoned.is_set())
+        return solver.solve()
+
+    result = _aside(solve)
     # Callers check each answer themselves, so a last resort may stop short of the end.
     error = max(result.r_prim, result.r_dual)
     if str(result.status) != "Solved" and not (careful and error < _LOOSEST):

@@ -6,6 +6,7 @@ Newton program on them, adds the violated ones, and bounds the gap.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from skuot.solvers.interpolation import (
     tightest_pairs,
 )
 from skuot.solvers.piecewise import PiecewiseObjective
-from skuot.solvers.problem import Problem
+from skuot.solvers.problem import Problem, Side
 from skuot.solvers.programs import MOST_ADDED, ProgramSolver, require_room
 from skuot.solvers.progress import Progress
 from skuot.solvers.solution import Solution, Start
@@ -47,14 +48,14 @@ def solve_on_working_set(
 ) -> Solution:
     """Minimise the semi-dual. The error is the certified gap per unit of mass."""
     (n, d), m = problem.source.points.shape, len(problem.target.points)
+    if shape.conic or qp_solver == "interior-point":
+        remedy = "Subsample, or set epsilon > 0 with smoothness and lipschitz at inf."
+        require_room(n + m, d, remedy)
     if n * m > MAX_PAIRS:
         raise ValueError(
             f"{n:,} by {m:,} distinct points are past the exact solver's limit of "
             f"{MAX_PAIRS:,} pairs. Set epsilon > 0 for the smoothed model."
         )
-    if shape.conic or qp_solver == "interior-point":
-        remedy = "Subsample, or set epsilon > 0 with smoothness and lipschitz at inf."
-        require_room(n + m, d, remedy)
     objective = PiecewiseObjective(problem, shape)
     # About the squared distance between neighbours, so that each point has a few.
     blur = min(0.3 * max(n, m) ** (-2 / max(d, 2)), 1e-3, objective.temperature / 2)
@@ -103,14 +104,14 @@ def _conic_start(objective: PiecewiseObjective, free: LogSumExp) -> tuple[Nodes,
 
 def _softened(problem: Problem, rho: float) -> Problem:
     """The problem with no penalty's strength below ``rho``."""
-    return Problem(
-        *(
-            replace(
-                side, divergence=type(side.divergence)(max(side.divergence.rho, rho))
-            )
-            for side in (problem.source, problem.target)
+
+    def soften(side: Side) -> Side:
+        divergence: Any = side.divergence
+        return replace(
+            side, divergence=replace(divergence, rho=max(divergence.rho, rho))
         )
-    )
+
+    return Problem(soften(problem.source), soften(problem.target))
 
 
 @dataclass

@@ -80,7 +80,7 @@ def scale(name, d, sizes):
 
 
 def rates():
-    """The slope, in n, of the two terms of the paper's squared distance to the truth."""
+    """The slopes in n of the two terms of the paper's distance to the truth."""
     sizes, seeds = 50 * 2 ** np.arange(5), range(10)
     for d, rho in ((d, rho) for d in (1, 2, 6) for rho in (np.inf, 5.0)):
         errors = [[_errors(n, d, rho, seed) for n in sizes] for seed in seeds]
@@ -95,7 +95,7 @@ def rates():
 
 
 def _errors(n, d, rho, seed):
-    """Squared errors of the inverse map and, up to a constant if free, the potential."""
+    """Squared errors of the inverse map, and of the potential less any free shift."""
     draw = partial(make_transport, n_features=d, kind="separable", rho=rho)
     data, x = (
         draw(n, random_state=seed),

@@ -1,6 +1,9 @@
 """SemiDualUOT with a finite smoothness or lipschitz."""
 
+import _thread
+import queue
 import signal
+import threading
 
 import clarabel
 import numpy as np
@@ -199,8 +202,8 @@ class TestLimits:
             model.fit(*rng.normal(size=(2, *shape)))
 
 
-def test_ctrl_c_stops_clarabel(monkeypatch):
-    results, real = [], clarabel.DefaultSolver
+def test_ctrl_c_does_not_wait_for_clarabel_and_stops_it(monkeypatch):
+    heard, statuses, real = threading.Event(), queue.Queue(), clarabel.DefaultSolver
 
     class Interrupted:
         def __init__(self, *args):
@@ -208,9 +211,8 @@ def test_ctrl_c_stops_clarabel(monkeypatch):
             self.set_termination_callback = self.solver.set_termination_callback
 
         def solve(self):
-            signal.raise_signal(signal.SIGINT)
-            results.append(self.solver.solve())
-            return results[-1]
+            _thread.interrupt_main()
+            statuses.put(heard.wait(60) and str(self.solver.solve().status))
 
     monkeypatch.setattr(clarabel, "DefaultSolver", Interrupted)
     # A test runner's worker may have been started with the signal ignored.
@@ -218,7 +220,7 @@ def test_ctrl_c_stops_clarabel(monkeypatch):
     try:
         with pytest.raises(KeyboardInterrupt):
             fit(SemiDualUOT(qp_solver="clarabel"), *random_problem(0, 2))
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, before)
-    assert [str(result.status) for result in results] == ["CallbackTerminated"]
+        heard.set()
+    assert statuses.get(timeout=60) == "CallbackTerminated"
