@@ -24,6 +24,7 @@ myst_heading_anchors = 3
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 
+smartquotes = False
 html_theme = "furo"
 html_title = f"skuot {release}"
 html_show_copyright = False

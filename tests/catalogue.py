@@ -194,3 +194,4 @@ ENTRIES = [
     Entry("jko", FLOW, InverseJKO(), 1000, "rotation", 1e-3),
     Entry("jko-quadratic", FLOW, InverseJKO(0, basis="quadratic"), 1000, "", 1e-3),
 ]
+BY_NAME = {entry.name: entry for entry in ENTRIES}

@@ -18,10 +18,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 import skuot
-from tests.catalogue import ENTRIES, FLOW, GRAVITY, MAP, MATCHING, Data
+from tests.catalogue import BY_NAME, ENTRIES, FLOW, GRAVITY, MAP, MATCHING, Data
 
 SIZES = {MAP: 25, MATCHING: 60, GRAVITY: 49, FLOW: 90}
-BY_NAME = {entry.name: entry for entry in ENTRIES}
 
 
 def over(invariance=""):

@@ -56,7 +56,7 @@ def _progress(estimator: Any, max_iter: int) -> Iterator[Progress]:
 
 
 def warn_if_unconverged(
-    estimator: Any, error: float, tol: float, progress: Progress
+    estimator: Any, error: float, tol: float, progress: Progress, hint: str = ""
 ) -> None:
     """Warn, with the remedy, if a solver stopped above its tolerance."""
     if error <= tol:
@@ -64,7 +64,7 @@ def warn_if_unconverged(
     remedy = "Raise max_iter" if progress.left <= 0 else "It has stalled: raise tol"
     warnings.warn(
         f"{type(estimator).__name__} stopped after {len(progress.history)} iterations "
-        f"with an error of {error:.2g}, above tol={tol:.2g}. {remedy}.",
+        f"with an error of {error:.2g}, above tol={tol:.2g}. {remedy}.{hint}",
         ConvergenceWarning,
         stacklevel=4,
     )

@@ -33,6 +33,7 @@ PENALISED_NOTE = (
     "The estimates are shrunk and selected, so the usual standard errors do not apply "
     "and none are shown."
 )
+_FLAT = " If the data are few or nearly separable, a larger alpha helps."
 REFIT_HINT = " summary(refit=True) refits the nonzero ones without the penalty."
 REFIT_NOTE = (
     "These are not the penalised estimates: the selected coefficients were fitted "
@@ -98,7 +99,7 @@ def check_estimate(
         order = np.argsort(-sizes)[: (sizes > 0.1 * sizes.max()).sum()]
         what = "some cost explains the data with no randomness left"
         raise separation_error(what, [names[k] for k in order])
-    warn_if_unconverged(estimator, estimate.residual, estimator.tol, progress)
+    warn_if_unconverged(estimator, estimate.residual, estimator.tol, progress, _FLAT)
     if not estimate.converged and estimate.residual <= estimator.tol:
         warnings.warn(
             f"{type(estimator).__name__} was still moving after "

@@ -57,6 +57,7 @@ class GravityOT(RegressorMixin, BaseEstimator):
         The columns whose labels cluster the standard errors, which otherwise are
         robust to heteroskedasticity only.
     penalty : {"l1", "group"}, default="l1"
+        R: for exact zeros, or for whole groups of zeros.
     groups : array-like of shape (n_cost_features,), default=None
         For the "group" penalty, a label for each cost feature.
     standardize : bool, default=True
@@ -68,6 +69,7 @@ class GravityOT(RegressorMixin, BaseEstimator):
         The bound on the relative error of each total, and on the error in each
         optimality condition in units of its feature's spread.
     max_iter : int, default=10000
+        The most iterations.
     verbose : bool, default=False
         Show a progress bar.
 
@@ -83,10 +85,13 @@ class GravityOT(RegressorMixin, BaseEstimator):
         The zero flows that the totals alone force to be zero, such as those of an
         origin that sends nothing. They say nothing of the cost.
     n_iter_ : int
+        The number of iterations.
     residuals_ : ndarray of shape (n_iter_,)
         The error that ``tol`` bounds, at each iteration.
     n_features_in_ : int
+        The number of columns of X seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
 
     Examples
     --------

@@ -72,6 +72,7 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     Attributes
     ----------
     times_ : ndarray of shape (n_times,)
+        Those of the snapshots, in order.
     powers_ : ndarray of shape (n_monomials, n_features)
         Each monomial's power of each column.
     coef_ : ndarray of shape (n_monomials,)
@@ -80,11 +81,15 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Those used. These two and ``coef_`` have a first axis of steps if
         ``time_varying``.
     epsilon_, rho_ : float
+        Those used.
     n_iter_ : int
+        The number of iterations.
     residuals_ : ndarray of shape (n_iter_,)
         The error that ``tol`` bounds, at each iteration.
     n_features_in_ : int
+        The number of columns of X seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
 
     See Also
     --------

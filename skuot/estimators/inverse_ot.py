@@ -59,6 +59,7 @@ class InverseOT(BaseMatching):
         The bound on the share of misplaced mass, and on the error in each
         optimality condition in units of its feature's spread.
     max_iter : int, default=10000
+        The most iterations.
     warm_start : bool, default=False
         Start from the last fit, if it had the same targets and coefficients.
     verbose : bool, default=False
@@ -77,10 +78,13 @@ class InverseOT(BaseMatching):
     alpha_ : float
         The strength that was used.
     n_iter_ : int
+        The number of iterations.
     residuals_ : ndarray of shape (n_iter_,)
         The residual that ``tol`` bounds, at each iteration.
     n_features_in_ : int
+        The number of columns of X seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
 
     See Also
     --------

@@ -43,6 +43,7 @@ class InverseOTCV(BaseMatching):
     n_jobs : int, default=None
         How many folds joblib runs at once.
     random_state : int, RandomState or None, default=0
+        Seeds the folds.
     basis, penalty, groups, epsilon, rho, standardize, robust
         See :class:`InverseOT`.
     tol, max_iter, verbose, device

@@ -72,6 +72,7 @@ class EntropicObjective:
         )
         self._settled = self.marginals.exponential
         self._device, self._diagonal = device, np.ones(len(y))
+        self._exact_steps_work = True
         self.cautious = False
         """Whether to spend more on exact steps for slopes far from their best."""
 
@@ -202,8 +203,11 @@ class EntropicObjective:
         far, affordable = np.flatnonzero(gain > 1), len(gain) // _EXACT_STEP_PASSES
         if self.cautious:
             affordable += _CHEAP_PAIRS // len(self._rows)
-        if 0 < len(far) <= affordable:
-            move[far], gain[far] = self._exact_preimage_step(far, sweep, pieces)
+        if 0 < len(far) <= affordable and self._exact_steps_work:
+            try:
+                move[far], gain[far] = self._exact_preimage_step(far, sweep, pieces)
+            except ArithmeticError:  # Too stiff for Newton's method; plain steps go on.
+                self._exact_steps_work = False
         return move, gain
 
     def _exact_preimage_step(

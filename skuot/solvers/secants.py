@@ -69,6 +69,10 @@ class Secants:
         step, change = after.point - before.point, after.gradient - before.gradient
         curvature = dot(step, change)
         if not curvature > 1e-14 * np.abs(step * change).sum():
+            if np.abs(change).max() <= 1e-9 * after.imbalance:
+                # The loss is linear here, whatever it was before: stride across.
+                self._steps[:] = self._changes[:] = 0.0
+                self.count, self._reach = 0, min(4 * self._reach, 1e12)
             return
         slot, root = self.count % len(self._steps), np.sqrt(curvature)
         if len(modes := self._base.modes):

@@ -40,7 +40,12 @@ class Solution:
 
 
 def require_mass(log_mass: float) -> None:
-    """Refuse a problem whose plan is zero to machine precision."""
+    """Refuse a problem whose plan is zero, or infinite, to machine precision."""
+    if log_mass > -_LEAST_LOG_MASS:
+        raise ValueError(
+            "The transported mass overflows: strong_convexity stretches the source far "
+            "more than rho can pay for. Lower the first, or raise the second."
+        )
     if not np.isfinite(log_mass) or log_mass < _LEAST_LOG_MASS:
         raise ValueError(
             "No mass is transported: rho is too small for the distance between the "
