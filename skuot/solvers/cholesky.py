@@ -274,8 +274,8 @@ class SparseCholesky:
     """The factor of a positive definite matrix of unknowns in consecutive groups.
 
     ``sizes`` are 1 or one larger number. Entries may be nonzero within a group, and
-    between the groups ``first[k]`` and ``second[k]``. Nothing as large as the factor
-    is allocated here, so that the caller can look at ``size`` and ``work`` first.
+    between the groups ``first[k]`` and ``second[k]``. The caller holds the factor's
+    ``size`` entries, and each factorisation takes about ``work`` operations.
     """
 
     def __init__(self, sizes: Array, first: Array, second: Array) -> None:

@@ -60,11 +60,8 @@ def interior_point(program: Program) -> Answer:
     conditions = Conditions.of(program)
     enough = max(_LOOSEST * max(program.scale, 1), program.accuracy)
     # A start that expects too little change can jam. One that expects much is slower.
-    cold = WorkingSet().including(program.pairs)
-    for attempt in (
-        program,
-        replace(program, working=cold, scale=max(1e3 * program.scale, 10.0)),
-    ):
+    cold, large = WorkingSet().including(program.pairs), max(1e3 * program.scale, 10.0)
+    for attempt in (program, replace(program, working=cold, scale=large)):
         with np.errstate(all="ignore"):
             answer = _descend(attempt, conditions, NewtonSystem(program, conditions))
         if answer.error <= enough:

@@ -18,6 +18,7 @@ from skuot.pairwise import top_k
 from skuot.solvers.problem import half_squared_norm
 
 _VIOLATED = 1e-10
+# A multiplier counts if it is this share of the largest at one of its nodes.
 _LOADED = 0.02
 
 

@@ -15,11 +15,7 @@ from skuot.solvers.assignment import exact_plan
 from skuot.solvers.interpolation import ConvexClass, Model, Nodes, Program, WorkingSet
 from skuot.solvers.isotonic import bounded_isotonic
 from skuot.solvers.problem import Problem, half_squared_norm
-from skuot.solvers.programs import (
-    ProgramSolver,
-    require_room,
-    solve_all_pairs,
-)
+from skuot.solvers.programs import ProgramSolver, require_room, solve_all_pairs
 from skuot.solvers.progress import Progress
 from skuot.solvers.solution import Solution
 
@@ -35,11 +31,8 @@ def solve_nearest_brenier(
     a = np.maximum(problem.source.weights, _LIGHTEST / len(x))
     a /= a.sum()
     if x.shape[1] > 1:
-        require_room(
-            len(x) + len(y),
-            x.shape[1],
-            "Subsample, or use SemiDualUOT with epsilon > 0.",
-        )
+        remedy = "Subsample, or use SemiDualUOT with epsilon > 0 and no smoothness."
+        require_room(len(x) + len(y), x.shape[1], remedy)
 
     def distance(images: Array, plan: SparseMatrix) -> float:
         squares = half_squared_norm(images[plan.rows] - y[plan.columns])
@@ -49,11 +42,11 @@ def solve_nearest_brenier(
     plan = exact_plan(x, a, y, b)
     plan, costs = exact_plan(_per_source(plan) @ y, a, y, b), []
     while True:
-        nodes, error = projection(_per_source(plan) @ y)
+        nodes, violation = projection(_per_source(plan) @ y)
         images = shape.strong_convexity * x + nodes.slopes
         before, plan = distance(images, plan), exact_plan(images, a, y, b)
         costs.append(distance(images, plan))
-        error = max(before - costs[-1], error)
+        error = max(before - costs[-1], violation)
         progress.record(error)
         if before - costs[-1] <= tol or progress.left <= 0:
             break
@@ -65,6 +58,7 @@ def solve_nearest_brenier(
         a,
         0.0 if shape.rigid else shape.softness,
         -float(a @ excess),
+        tie=max(Interpolant.tie, 2 * violation),
         anchors=x,
         destinations=_per_source(plan),
         rigid=shape.rigid,

@@ -146,8 +146,7 @@ class IterativeSystem:
         nodes = np.arange(len(self._curvature))
         i, j = (ends[: conditions.paired] for ends in conditions[:2])
         self.cholesky = SparseCholesky(np.ones(len(nodes), int), i, j)
-        self._ends = np.r_[i, j, i], np.r_[i, j, j]
-        self._places = self.cholesky.locate(*self._ends)
+        self._places = self.cholesky.locate(np.r_[i, j, i], np.r_[i, j, j])
         self._diagonal = self.cholesky.locate(nodes, nodes)
         self.products = 0
 
@@ -160,6 +159,7 @@ class IterativeSystem:
         own = np.bincount(i, ties * paired, size) + np.bincount(j, ties, size)
         self._hessian = self._curvature.copy()
         self._hessian[:, 1:] += own[:, None]
+        # How far a unit of its multiplier moves each condition, through the slopes.
         pulls, ease = c.softness[:, None] * bends, 2 / self._hessian[:, 1]
         give = half_squared_norm(pulls) * ease[i] * paired
         give += half_squared_norm(pulls - c.spans) * ease[j]

@@ -117,12 +117,8 @@ class PiecewiseObjective:
 
     def line_search(self, program: Program, step: Array) -> tuple[Nodes, Nodes]:
         """Shorten the step until J, with only the program's pairs, does not rise."""
-        pairs, n, m = (
-            program.pairs,
-            len(program.upper.points),
-            len(program.lower.points),
-        )
-        starts = np.searchsorted(pairs, m * np.arange(n))
+        pairs, m = program.pairs, len(program.lower.points)
+        starts = np.searchsorted(pairs, m * np.arange(program.first_lower))
 
         def trial(length: float) -> tuple[float, Nodes, Nodes]:
             upper, lower = program.moved(length * step)

@@ -22,7 +22,7 @@ MAX_NODES = 20_000
 MAX_NONZEROS = 50_000_000
 # The pairs that a node gains in one round. More of them mostly add to the factor.
 MOST_ADDED = 6
-_FIRST = 12
+_FIRST_NEIGHBOURS = 12
 _OSQP_PATIENCE = 1000
 _MOST_ROUNDS = 100
 
@@ -85,12 +85,13 @@ def solve_all_pairs(
 ) -> tuple[Array, WorkingSet, float]:
     """Meet every pair's condition, imposing more of them as they are violated.
 
-    The lower nodes must be upper ones too.
-    Returns the step, the pairs that it rests on, and the error. Programs are solved
-    only as accurately as the last violation warrants.
+    The lower nodes must be upper ones too. Each program is solved only as accurately as
+    the last violation warrants. Returns the step, the pairs that it rests on, and the
+    error.
     """
     goal, step = program.accuracy, np.zeros(program.model.linear.shape)
-    near = program.tightest_pairs(MOST_ADDED if program.pairs.size else _FIRST, np.inf)
+    k = MOST_ADDED if program.pairs.size else _FIRST_NEIGHBOURS
+    near = program.tightest_pairs(k, np.inf)
     working = program.working.including(np.r_[near, program.central_pairs()])
     program = replace(program, working=working, accuracy=max(program.scale / 100, goal))
     for _ in range(_MOST_ROUNDS):
@@ -102,11 +103,10 @@ def solve_all_pairs(
         if worst <= 10 * goal and program.accuracy <= goal:
             working = program.working.pruned(len(program.lower.points))
             return step, working, max(answer.error, worst)
+        near = program.tightest_pairs(MOST_ADDED, np.inf)
         program = replace(
             program,
-            working=program.working.including(
-                program.tightest_pairs(MOST_ADDED, np.inf)
-            ),
+            working=program.working.including(near),
             scale=max(worst / 10, program.accuracy, 1e-7),
             accuracy=max(min(program.accuracy, worst / 100), goal),
         )

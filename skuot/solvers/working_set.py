@@ -3,6 +3,9 @@
 One affine piece a target is enough, and the only constraints are between a source
 and a piece. The smoothed problem shows which of those matter. Each round solves one
 Newton program on them, adds the violated ones, and bounds the gap.
+
+Bounds on the curvature or the slopes make the class *conic*. The smoothed problem then
+says much less, so the first rounds are rough and idle pairs are dropped again.
 """
 
 from dataclasses import dataclass, replace
