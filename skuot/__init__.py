@@ -7,6 +7,7 @@ from skuot.estimators.inverse_jko import InverseJKO
 from skuot.estimators.inverse_ot import InverseOT
 from skuot.estimators.inverse_ot_cv import InverseOTCV, inverse_ot_path
 from skuot.estimators.semi_dual import SemiDualUOT
+from skuot.estimators.semi_dual_cv import SemiDualUOTCV
 from skuot.estimators.sinkhorn import SinkhornUOT
 from skuot.estimators.ssnb import SSNB
 
@@ -18,6 +19,7 @@ __all__ = [
     "InverseOT",
     "InverseOTCV",
     "SemiDualUOT",
+    "SemiDualUOTCV",
     "SinkhornUOT",
     "inverse_ot_path",
 ]

@@ -22,7 +22,7 @@ from skuot.frame import Frame
 from skuot.solvers.annealing import solve_entropic
 from skuot.solvers.exact import SOLVERS, default_tolerance, solve_exact
 from skuot.solvers.network import sampling_tolerance, solve_network
-from skuot.solvers.parametric import slight_convexity
+from skuot.solvers.parametric import least_stretch
 from skuot.solvers.problem import Problem
 from skuot.solvers.programs import QP_SOLVERS
 from skuot.solvers.progress import Progress
@@ -30,7 +30,7 @@ from skuot.solvers.radial import place_centres, solve_radial, spacing
 from skuot.solvers.solution import Solution, Start
 
 # Their steps grow as the square and the sixth power of the dimension.
-_MOST_FEATURES = {"network": 1000, "radial": 64}
+MOST_FEATURES = {"network": 1000, "radial": 64}
 
 
 class SemiDualUOT(TransferMixin, ConvexMap):
@@ -72,12 +72,12 @@ class SemiDualUOT(TransferMixin, ConvexMap):
     lipschitz : float, default=inf
         A bound on :math:`|\nabla f(x) - \lambda x|`.
     model : {"max-affine", "network", "radial"}, default="max-affine"
-        The family of potentials. "network" is the mean of four input-convex networks,
+        The family of potentials. "network" is a mean of small input-convex networks,
         stopped early on held-out points, for up to 1,000 columns. "radial" is a
         quadratic plus :math:`\sum_k w_k (|x - c_k|^2 + \varepsilon)^{1/2}` with
         :math:`w \ge 0`, for up to 64. Both take time linear in the number of rows.
     n_components : int, default=None
-        The number of a network's soft maxima (24 if None) or of radial centres (100).
+        The number of a network's soft maxima (32 if None) or of radial centres (100).
     solver : {"working-set", "variable-metric", "frank-wolfe"}, default="working-set"
         How the unsmoothed problem is solved. The default is by far the quickest. The
         others are Vacher and Vialard's scheme and its baseline, for studying them;
@@ -151,7 +151,7 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         "rho": [POSITIVE_OR_INFINITE, "array-like"],
         "divergence": [StrOptions({"kl", "chi2"})],
         "lipschitz": [POSITIVE_OR_INFINITE],
-        "model": [StrOptions({"max-affine", *_MOST_FEATURES})],
+        "model": [StrOptions({"max-affine", *MOST_FEATURES})],
         "n_components": [Interval(Integral, 1, 2000, closed="both"), None],
         "solver": [StrOptions(set(SOLVERS))],
         "qp_solver": [StrOptions(set(QP_SOLVERS))],
@@ -261,14 +261,16 @@ class SemiDualUOT(TransferMixin, ConvexMap):
     def _solve_parametric(
         self, problem: Problem, frame: Frame, progress: Progress
     ) -> tuple[Solution, float]:
-        d, most = problem.source.points.shape[1], _MOST_FEATURES[self.model]
+        d, most = problem.source.points.shape[1], MOST_FEATURES[self.model]
         if d > most:
             raise ValueError(
-                f"model={self.model!r} takes at most {most:,} columns, got {d:,}. Reduce "
-                "them first, or use model='max-affine' with epsilon > 0."
+                f"model={self.model!r} takes at most {most:,} columns, got {d:,}. "
+                "Reduce them first, or use model='max-affine' with epsilon > 0."
             )
         if isinstance(self.strong_convexity, str):
-            self.strong_convexity_ = frame.slope * slight_convexity(problem)
+            # These models learn a quadratic of their own, so λ should seldom bind.
+            least = max(least_stretch(problem) / 20, 1e-5)
+            self.strong_convexity_ = frame.slope * least
         else:
             self.strong_convexity_ = float(self.strong_convexity)
         strength, count = self.strong_convexity_ / frame.slope, self.n_components
@@ -276,7 +278,7 @@ class SemiDualUOT(TransferMixin, ConvexMap):
             tol = self._tolerance(sampling_tolerance(problem))
             seed = check_random_state(self.random_state).randint(2**31 - 1)
             return solve_network(
-                problem, strength, count or 24, tol, progress, seed
+                problem, strength, count or 32, tol, progress, seed
             ), tol
         centres, tol = (
             place_centres(problem.source, count or 100),

@@ -1,23 +1,25 @@
 """One network, trained on the semi-dual of some points and checked on the rest."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from skuot._typing import Array
 from skuot.pairwise.simd import aligned_empty, pack, unpack
 from skuot.potentials.network import Layers, Signals, add_panels
+from skuot.solvers.folds import Part
 from skuot.solvers.marginals import Marginals
 from skuot.solvers.network_steps import Adam, adam_step, add_gradient, conjugates
 from skuot.solvers.parametric import effective_size
 from skuot.solvers.problem import Problem, Side
 from skuot.solvers.reweighting import shares_at
 
-RIDGES, PIECES = 48, 4
+RIDGES, PIECES = 48, 3
 _RATE, _WARM_UP, _STEADY = 0.05, 30, 300
 # The share of the steps so far that the running mean of the weights remembers.
 _HORIZON = 0.2
-_DECAY = 8.0
+_DECAY = 12.0
 _WIDEST_PANEL = 64
 
 
@@ -28,21 +30,25 @@ class Fold:
     side: Side
     shares: Array
     """Roughly what each point transports, out of one in all."""
-    held: Array
-    """The rows to check on."""
-    kept: Array
-    """The rows to train on."""
+    kept: Part
+    held: Part
+
+    @cached_property
+    def _lottery(self) -> tuple[Array, Array]:
+        """Where each training row's odds end, and its weight over its odds."""
+        weights = self.kept.of(self.side.weights)
+        odds = 0.9 * self.kept.of(self.shares) + 0.1 * weights / weights.sum()
+        return np.cumsum(odds)[:-1], weights / odds
 
     def draw(
         self, rng: np.random.Generator, steps: int, size: int
     ) -> tuple[Array, Array]:
         """Batches of rows, spread evenly along the order, and their weights."""
-        weights, shares = self.side.weights[self.kept], self.shares[self.kept]
-        odds = 0.9 * shares / shares.sum() + 0.1 * weights / weights.sum()
-        marks = (np.arange(size) + rng.random((steps, size))) / size
-        picks = np.searchsorted(np.cumsum(odds)[:-1], marks)
-        scale = self.side.weights.sum() / (weights.sum() * size)
-        return self.kept[picks], weights[picks] / odds[picks] * scale
+        ends, weights = self._lottery
+        picks = np.searchsorted(
+            ends, (np.arange(size) + rng.random((steps, size))) / size
+        )
+        return self.kept.rows[picks], weights[picks] / size
 
 
 def _layers(flat: Array, d: int, groups: int) -> Layers:
@@ -146,11 +152,14 @@ class Learner:
                 self.adam, self.steps, _RATE * rate, 1 / (1 + _HORIZON * self.steps)
             )
 
-    def check(self) -> tuple[Array, Array]:
-        """f and f* of the averaged weights, at the held-out sources and targets."""
+    def check(self) -> list[tuple[Array, Array]]:
+        """f and f* of the averaged weights at the held-out points, with their shares."""
         layers, (source, target) = self.parts.average, self.folds
-        conjugate = self._conjugates(layers, target.held, 40, 1e-5)
-        return self._values(layers, source.held), conjugate
+        conjugate = self._conjugates(layers, target.held.rows, 40, 1e-5)
+        return [
+            (self._values(layers, source.held.rows), source.held.of(source.shares)),
+            (conjugate, target.held.of(target.shares)),
+        ]
 
     def fitted(self) -> Layers:
         """A copy of the averaged weights."""

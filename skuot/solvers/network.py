@@ -6,7 +6,6 @@ their folds' semi-dual is least, and the potential is their mean.
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -16,6 +15,7 @@ from skuot.pairwise.threads import for_row_ranges
 from skuot.potentials.network import Layers, Networks
 from skuot.potentials.parametric import Parametric
 from skuot.potentials.quadratic import Quadratic
+from skuot.solvers.folds import Estimate, Part, split
 from skuot.solvers.learner import PIECES, RIDGES, Fold, Learner
 from skuot.solvers.parametric import conclude, duals, effective_size, linear_map
 from skuot.solvers.problem import Problem, Side
@@ -23,18 +23,19 @@ from skuot.solvers.progress import Progress
 from skuot.solvers.reweighting import rough_shares
 from skuot.solvers.solution import Solution
 
-_MEMBERS = 4
-_FIRST_CHECK, _FEWEST_STEPS, _BETWEEN_INTERRUPTS = 16, 250, 40
-# A point with more of its side's mass than this is never held out of training.
-_HEAVY = 0.06
+# Small samples gain most from more folds, and can afford them.
+_FEW_FOLDS, _MANY_FOLDS, _SMALL = 4, 8, 4000
+_FIRST_CHECK, _BETWEEN_INTERRUPTS, _FEWEST_STEPS = 16, 40, (250, 2000)
+# In standard errors: how far kinks are rounded, and what gain shows that a map bends.
 _ROUNDING = 2.0
-_SIGNIFICANT = 1.0
+_SIGNIFICANT = 2.0
 
 
 def sampling_tolerance(problem: Problem) -> float:
-    """A small part of the sampling error of even a linear map."""
+    """A gain that is small beside the sampling error, and that is soon reached."""
     size = effective_size(problem.source.weights, problem.target.weights)
-    return float(np.clip(0.05 * problem.source.points.shape[1] / size, 5e-6, 1e-3))
+    per_column = max(0.3 / size, 3e-3 / np.sqrt(size))
+    return float(min(per_column * min(problem.source.points.shape[1], 16), 2e-3))
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class _Whitening:
     def of(cls, problem: Problem, a: Array, b: Array, least: float) -> "_Whitening":
         x, y = problem.source.points, problem.target.points
         source_mean, target_mean, matrix = linear_map(x, a, y, b)
-        stretches, axes = np.linalg.eigh(matrix)
+        stretches, axes = np.linalg.eigh(matrix(np.eye(x.shape[1])))
         stretches = np.maximum(stretches, least)
         u = (x - source_mean) @ axes * np.sqrt(stretches)
         v = (y - target_mean) @ axes / np.sqrt(stretches)
@@ -94,28 +95,16 @@ class _Whitening:
         )
 
 
-def _folds(side: Side, shares: Array, rng: np.random.Generator) -> list[Fold]:
+def _folds(
+    side: Side, shares: Array, count: int, rng: np.random.Generator
+) -> list[Fold]:
     """Deal neighbouring points to different folds, so that each is a fair sample."""
     order = np.lexsort(side.points.T[:2])
     order = order[KDTree(side.points[order], leafsize=2).indices]
-    side = replace(
-        side,
-        points=side.points[order],
-        weights=side.weights[order],
-        offsets=side.offsets[order],
-    )
-    hands = np.tile(np.arange(_MEMBERS), (len(order) // _MEMBERS + 1, 1))
+    side = Part(order, np.ones(len(order))).side(side)
+    hands = np.tile(np.arange(count), (len(order) // count + 1, 1))
     dealt, shares = rng.permuted(hands, axis=1).ravel()[: len(order)], shares[order]
-    heavy = shares > _HEAVY
-    return [
-        Fold(
-            side,
-            shares,
-            np.flatnonzero((dealt == k) | heavy),
-            np.flatnonzero((dealt != k) | heavy),
-        )
-        for k in range(_MEMBERS)
-    ]
+    return [Fold(side, shares, *parts) for parts in split(shares, dealt, count)]
 
 
 def _learner(
@@ -127,38 +116,22 @@ def _learner(
 ) -> Learner:
     """A network that starts at the Gaussian map of its own points."""
     (x, a), (y, b) = (
-        (fold.side.points[fold.kept].astype(float), fold.shares[fold.kept])
+        (fold.side.points[fold.kept.rows].astype(float), fold.kept.of(fold.shares))
         for fold in folds
     )
     source_mean, target_mean, matrix = linear_map(x, a, y, b)
-    values, axes = np.linalg.eigh(matrix - np.diag(floor))
+    values, axes = np.linalg.eigh(matrix(np.eye(len(floor))) - np.diag(floor))
     root = Quadratic(axes, np.sqrt(np.maximum(values, 1e-3)), 0.0)(np.eye(len(floor)))
     slope = target_mean - root @ root @ source_mean - floor * source_mean
     return Learner(folds, floor.astype(np.float32), unit, groups, root, slope, rng)
 
 
-class _Check(NamedTuple):
-    """The networks at one step, and the semi-dual on their folds."""
-
-    members: list[Layers]
-    value: float
-    deviations: Array
-    """Each point's part in the value's sampling error."""
-
-    @classmethod
-    def of(cls, learners: list[Learner]) -> "_Check":
-        value, deviations = 0.0, []
-        for learner in learners:
-            for fold, terms in zip(learner.folds, learner.check(), strict=True):
-                shares = fold.shares[fold.held]
-                shares = np.where(shares > _HEAVY, shares / _MEMBERS, shares)
-                mean = float(np.average(terms, weights=shares))
-                value += mean / _MEMBERS
-                deviations.append((terms - mean) * shares / shares.sum() / _MEMBERS)
-        if not np.isfinite(value):
-            raise ArithmeticError("The networks diverged. Raise strong_convexity.")
-        members = [learner.fitted() for learner in learners]
-        return cls(members, value, np.concatenate(deviations))
+def _check(learners: list[Learner]) -> tuple[Estimate, list[Layers]]:
+    """The semi-dual, summed over the networks' own folds, and the networks."""
+    estimate = Estimate.of(*(mean for learner in learners for mean in learner.check()))
+    if not np.isfinite(estimate.value):
+        raise ArithmeticError("The networks diverged. Raise strong_convexity.")
+    return estimate, [learner.fitted() for learner in learners]
 
 
 def _train(learners: list[Learner], steps: int, _: int, start: int, stop: int) -> None:
@@ -170,23 +143,24 @@ def _stop_early(
     learners: list[Learner], tol: float, progress: Progress
 ) -> tuple[list[Layers], float]:
     """The best networks, and the held-out gain over the last half of the steps."""
-    linear = best = _Check.of(learners)
+    linear, linear_members = best, members = _check(learners)
     lowest, steps, goal, gain = [best.value], 0, float(_FIRST_CHECK), np.inf
+    fewest = np.clip(learners[0].count / 5, *_FEWEST_STEPS)
     while progress.left > 0 and gain > tol:
         while count := min(round(goal) - steps, _BETWEEN_INTERRUPTS, progress.left):
             for_row_ranges(partial(_train, learners, count), len(learners), 1e8)
             for _ in range(count):
                 progress.record(gain)
             steps += count
-        best = min(best, _Check.of(learners), key=lambda check: check.value)
+        if (latest := _check(learners))[0].value < best.value:
+            best, members = latest
         lowest.append(best.value)
         goal *= np.sqrt(2)
-        if steps >= _FEWEST_STEPS:
-            gain = progress.history[-1] = lowest[-3] - lowest[-1]
+        if steps >= fewest:
+            gain = progress.history[-1] = (lowest[-3] - lowest[-1]) / len(learners)
     # If the map is linear, the networks can only have added noise.
-    noise = np.linalg.norm(best.deviations - linear.deviations)
-    bends = linear.value - best.value > _SIGNIFICANT * noise
-    return (best if bends else linear).members, gain
+    bends = linear.value - best.value > _SIGNIFICANT * best.noise(linear)
+    return members if bends else linear_members, gain
 
 
 def _round_kinks(layers: Layers, size: float) -> None:
@@ -210,21 +184,23 @@ def solve_network(
 ) -> Solution:
     """The error is the held-out semi-dual's fall over the last half of the steps."""
     shares, rng = rough_shares(problem), np.random.default_rng(seed)
+    size = effective_size(*shares)
+    count = _MANY_FOLDS if size < _SMALL else _FEW_FOLDS
     whitening = _Whitening.of(problem, *shares, strong_convexity)
     source_folds, target_folds = (
-        _folds(side, weights, rng)
+        _folds(side, weights, count, rng)
         for side, weights in zip(whitening.sides(problem), shares, strict=True)
     )
     floor = strong_convexity / whitening.stretches
     learners = [
         _learner((source, target), floor, whitening.unit, groups, child)
         for source, target, child in zip(
-            source_folds, target_folds, rng.spawn(_MEMBERS), strict=True
+            source_folds, target_folds, rng.spawn(count), strict=True
         )
     ]
     members, gain = _stop_early(learners, tol, progress)
     for layers in members:
-        _round_kinks(layers, effective_size(*shares))
+        _round_kinks(layers, size)
     potential = whitening.potential(members, strong_convexity)
     return conclude(
         problem, potential, *duals(problem, potential, 1e-4, None)[:2], gain

@@ -80,19 +80,19 @@ def effective_size(a: Array, b: Array) -> float:
     return 2 / float((a**2).sum() / a.sum() ** 2 + (b**2).sum() / b.sum() ** 2)
 
 
-def linear_map(x: Array, a: Array, y: Array, b: Array) -> tuple[Array, Array, Array]:
+def linear_map(
+    x: Array, a: Array, y: Array, b: Array
+) -> tuple[Array, Array, Quadratic]:
     """The Gaussian map's means and matrix, with a ridge only if points are few."""
-    d = x.shape[1]
-    ridge = 1e-3 * min(2 * d / effective_size(a, b), 1) ** 4
-    source_mean, target_mean, matrix = gaussian_map(x, a, y, b, ridge)
-    return source_mean, target_mean, matrix(np.eye(d))
+    ridge = 1e-3 * min(2 * x.shape[1] / effective_size(a, b), 1) ** 4
+    return gaussian_map(x, a, y, b, ridge)
 
 
-def slight_convexity(problem: Problem) -> float:
-    """A λ that seldom binds: these models learn a quadratic of their own."""
+def least_stretch(problem: Problem) -> float:
+    """The least eigenvalue of the Gaussian map."""
     source, target = problem.source, problem.target
     matrix = linear_map(source.points, source.weights, target.points, target.weights)[2]
-    return max(float(np.linalg.eigvalsh(matrix)[0]) / 20, 1e-5)
+    return float(matrix.values.min())
 
 
 def duals(

@@ -73,7 +73,7 @@ class _Objective:
         self.strength, self.centres, self.epsilon = strength, centres, epsilon
         source, target, (count, d) = problem.source, problem.target, centres.shape
         samples = source.points, source.weights, target.points, target.weights
-        values, axes = np.linalg.eigh(linear_map(*samples)[2])
+        values, axes = np.linalg.eigh(linear_map(*samples)[2](np.eye(d)))
         self.stretch = (axes * np.maximum(values, strength)) @ axes.T
         matrix = (self.stretch - strength * np.eye(d))[np.triu_indices(d)]
         self.start = np.r_[np.zeros(count + d), matrix]
@@ -115,7 +115,7 @@ class _Objective:
 
     def _map_curvature(self, radial: Radial, p: Array, shares: Array) -> Array:
         """Σ share Gᵀ H⁻¹ G, where G is ∂∇f by the unknowns and H is f's Hessian."""
-        (count, d), distances = self.centres.shape, self._distances(p)
+        d, distances = p.shape[1], self._distances(p)
         slopes = (p[:, :, None] - self.centres.T) / distances[:, None]
         pulls = radial.weights / distances
         hessians = radial.matrix - (slopes * pulls[:, None]) @ slopes.mT

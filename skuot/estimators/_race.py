@@ -1,0 +1,89 @@
+"""Compare settings of a map fold by fold, and drop those that fall clearly behind."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.utils.parallel import Parallel, delayed
+
+from skuot.frame import Frame
+from skuot.scoring import HeldOut
+from skuot.solvers.folds import Estimate, split
+from skuot.solvers.problem import Problem, half_squared_norm
+from skuot.solvers.progress import Progress
+from skuot.solvers.reweighting import entropic_shares
+
+# In standard errors of the difference between two scores.
+_CLEAR = 3.0
+
+
+def folds(
+    problem: Problem, frame: Frame, count: int, rng: Any, device: str
+) -> Iterator[tuple[Problem, HeldOut]]:
+    """Each fold's problem, and what scores its solutions. Each side is split apart."""
+    sides, splits = (problem.source, problem.target), []
+    for side in sides:
+        # Ranks by length do not depend on the rows' order or on the axes.
+        ranks = np.argsort(np.argsort(half_squared_norm(side.points)))
+        splits.append(
+            split(side.weights, rng.permutation(len(ranks))[ranks] % count, count)
+        )
+    for parts in zip(*splits, strict=True):
+        kept, held = (
+            Problem(
+                *(part[k].side(side) for part, side in zip(parts, sides, strict=True))
+            )
+            for k in (0, 1)
+        )
+        a, b = entropic_shares(held, device)
+        x, y, balanced = (
+            held.source.points,
+            held.target.points,
+            all(s.hard for s in sides),
+        )
+        yield kept, HeldOut(frame, x, a, y, b, balanced)
+
+
+def _behind(scores: list[Estimate], leader: list[Estimate]) -> bool:
+    pairs = list(zip(scores, leader, strict=True))
+    noise = np.linalg.norm([own.noise(best) for own, best in pairs])
+    return bool(sum(best.value - own.value for own, best in pairs) > _CLEAR * noise)
+
+
+def _walk(path: list[Any], problem: Problem, held: HeldOut) -> list[Estimate]:
+    """Score estimators of falling ε, each from the last one's solution.
+
+    The walk ends once it is clearly past its peak, where fits are also the slowest.
+    """
+    scores, start = [], None
+    for model in path:
+        solution = model._solve(problem, held.frame, Progress(model.max_iter), start)[0]
+        scores.append(held.score(solution.potential, model.device))
+        if _behind(scores[-1:], [max(scores, key=lambda score: score.value)]):
+            break
+        start = solution.start
+    return scores
+
+
+def race(
+    paths: list[list[Any]],
+    problems: Iterator[tuple[Problem, HeldOut]],
+    n_jobs: int | None,
+) -> tuple[Any, dict[Any, list[float]]]:
+    """The winning estimator, and each one's scores on the folds that it ran."""
+    scores: dict[Any, list[Estimate]] = {model: [] for path in paths for model in path}
+    with Parallel(n_jobs) as parallel:
+        for problem, held in problems:
+            walks = parallel(delayed(_walk)(path, problem, held) for path in paths)
+            paths = [path[: len(walk)] for path, walk in zip(paths, walks, strict=True)]
+            running = [model for path in paths for model in path]
+            for model, score in zip(running, sum(walks, []), strict=True):
+                scores[model].append(score)
+            leader = max(running, key=lambda m: sum(score.value for score in scores[m]))
+            paths = [
+                [model for model in path if not _behind(scores[model], scores[leader])]
+                for path in paths
+            ]
+            if sum(map(len, paths)) == 1:
+                break
+    return leader, {model: [s.value for s in own] for model, own in scores.items()}

@@ -1,0 +1,198 @@
+"""The semi-dual map whose model, λ and ε are chosen on held-out points."""
+
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval
+from tqdm import tqdm
+
+from skuot.estimators._convex import ConvexMap
+from skuot.estimators._map import BaseMap, TransferMixin
+from skuot.estimators._race import folds, race
+from skuot.estimators._validation import AUTO, check_rho
+from skuot.estimators.semi_dual import MOST_FEATURES, SemiDualUOT
+from skuot.frame import Frame
+from skuot.solvers.parametric import least_stretch
+from skuot.solvers.problem import Problem
+from skuot.solvers.progress import Progress
+from skuot.solvers.solution import Solution, Start
+
+_SHARED = ("rho", "divergence", "max_iter", "random_state")
+_EPSILONS = 0.1 * 3.0 ** -np.arange(5)
+_STRETCH_SHARES = (0.1, 0.4, 0.8)
+# A score is flat at the optimum, so rough fits rank as exact ones do.
+_ROUGH = 1e-3
+
+
+def _is_auto(grid: Any) -> bool:
+    return isinstance(grid, str) and grid == "auto"
+
+
+class SemiDualUOTCV(TransferMixin, ConvexMap):
+    """:class:`SemiDualUOT`, with its model, λ and ε chosen by cross-validation.
+
+    It maximises :meth:`score` on held-out parts of both samples, and then refits on all
+    the points. Along ε each fit starts from the last, and a setting leaves the race
+    once it is three standard errors behind the leader.
+
+    Parameters
+    ----------
+    strong_convexities : array-like or "auto", default="auto"
+        The values of λ. "auto" is 0.1, 0.4 and 0.8 times the least stretch of the
+        linear map between the samples for "max-affine", and other models' own default.
+    epsilons : array-like or "auto", default="auto"
+        The values of ε, which "network" does without. "auto" is five values from 0.1
+        to 0.0012 times the product of the samples' spreads, or the radial default.
+    models : sequence of {"max-affine", "network", "radial"} or "auto", default="auto"
+        The families of potentials. "auto" is "max-affine" and, for up to 1,000
+        columns, "network".
+    cv : int, default=5
+        The number of folds. Each sample is split apart, so their sizes may differ.
+        For groups or other splits, use :class:`~sklearn.model_selection.GridSearchCV`.
+    rho, divergence, reference, max_iter
+        As in :class:`SemiDualUOT`.
+    n_jobs : int, default=None
+        How many pairs of a model and λ joblib runs at once. Each fit has threads of its
+        own, so this is for clusters and large machines.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds, the networks and the draw of ``reference``.
+    verbose : bool, default=False
+        Show progress bars.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the smoothed model's passes run.
+
+    Attributes
+    ----------
+    best_params_ : dict
+        The winning ``model``, ``strong_convexity`` and ``epsilon``, as
+        :class:`SemiDualUOT` takes them.
+    best_score_ : float
+        Its mean score over the folds that were run.
+    cv_results_ : dict of lists
+        The ``params`` of each setting, and its ``scores``: one for each fold that it
+        ran. Compare scores only within a fold.
+    plan_, cost_, n_iter_, residuals_, strong_convexity_, epsilon_
+        Those of the final fit. See :class:`SemiDualUOT`.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from skuot import SemiDualUOTCV
+    >>> from skuot.datasets import make_transport
+    >>> from skuot.metrics import map_error
+    >>> data = make_transport(600, 10, random_state=0)
+    >>> model = SemiDualUOTCV().fit(data.source, data.target)
+    >>> model.best_params_["model"]
+    'network'
+    >>> map_error(data.transport(data.source), model.transform(data.source)) < 5
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseMap._parameter_constraints,
+        **{n: SemiDualUOT._parameter_constraints[n] for n in (*_SHARED, "device")},
+        **{
+            n: ["array-like", AUTO]
+            for n in ("strong_convexities", "epsilons", "models")
+        },
+        "cv": [Interval(Integral, 2, None, closed="left")],
+        "n_jobs": [Integral, None],
+    }
+
+    def __init__(
+        self,
+        strong_convexities: ArrayLike | str = "auto",
+        *,
+        epsilons: ArrayLike | str = "auto",
+        models: Any = "auto",
+        cv: int = 5,
+        rho: float | tuple[float, float] = np.inf,
+        divergence: str = "kl",
+        reference: str | None = None,
+        max_iter: int = 100_000,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self.strong_convexities = strong_convexities
+        self.epsilons = epsilons
+        self.models = models
+        self.cv = cv
+        self.rho = rho
+        self.divergence = divergence
+        self.reference = reference
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self.device = device
+
+    def _margins(self) -> tuple[str, tuple[float, float]]:
+        return self.divergence, check_rho(self.rho)
+
+    def _values(self, name: str, default: Any) -> list[Any]:
+        grid = getattr(self, name)
+        values = np.asarray(default if _is_auto(grid) else grid, dtype=object)
+        if values.ndim != 1 or not values.size:
+            raise ValueError(f"{name} must be a flat list of at least one value.")
+        return values.tolist()
+
+    def _candidate(self, model: str, strength: Any, epsilon: Any) -> SemiDualUOT:
+        shared = {name: getattr(self, name) for name in _SHARED}
+        candidate = SemiDualUOT(strength, epsilon=epsilon, model=model, **shared)
+        candidate._validate_params()
+        if model == "max-affine":
+            device = self.device if epsilon else "cpu"
+            candidate.set_params(tol=_ROUGH if epsilon else _ROUGH**2, device=device)
+        return candidate
+
+    def _paths(self, problem: Problem, frame: Frame) -> list[list[SemiDualUOT]]:
+        """For each model and λ, the candidates by falling ε."""
+        narrow = problem.source.points.shape[1] <= MOST_FEATURES["network"]
+        stretch, paths = frame.slope * max(least_stretch(problem), 0.04), []
+        for model in self._values("models", ["max-affine"] + ["network"] * narrow):
+            pieces = model == "max-affine"
+            strengths = [share * stretch for share in _STRETCH_SHARES]
+            epsilons = self._values(
+                "epsilons", frame.unit * _EPSILONS if pieces else [0.0]
+            )
+            for strength in self._values(
+                "strong_convexities", strengths if pieces else ["auto"]
+            ):
+                path = [
+                    self._candidate(model, strength, epsilon)
+                    for epsilon in ([0.0] if model == "network" else epsilons)
+                ]
+                paths.append(sorted(path, key=lambda candidate: -candidate.epsilon))
+        return paths
+
+    def _solve(
+        self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
+    ) -> tuple[Solution, float]:
+        paths, rng = self._paths(problem, frame), check_random_state(self.random_state)
+        problems = folds(problem, frame, self.cv, rng, self.device)
+        with tqdm(problems, "folds", self.cv, disable=not self.verbose) as bar:
+            best, scores = race(paths, iter(bar), self.n_jobs)
+
+        def settings(candidate: SemiDualUOT) -> dict[str, Any]:
+            names = "model", "strong_convexity", "epsilon"
+            return {name: getattr(candidate, name) for name in names}
+
+        self.cv_results_ = {
+            "params": [*map(settings, scores)],
+            "scores": [*scores.values()],
+        }
+        self.best_params_, self.best_score_ = (
+            settings(best),
+            float(np.mean(scores[best])),
+        )
+        answer = best.set_params(tol="auto")._solve(problem, frame, progress, None)
+        self.strong_convexity_, self.epsilon_ = best.strong_convexity_, best.epsilon_
+        return answer

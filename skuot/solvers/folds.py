@@ -1,0 +1,66 @@
+"""Hold out part of a weighted sample, and estimate a mean on it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skuot._typing import Array
+from skuot.solvers.problem import Side
+
+# Without a point of more than this share, the rest would be another law.
+_HEAVY = 0.06
+
+
+class Part(NamedTuple):
+    """Some rows of a sample, and how much of each."""
+
+    rows: Array
+    portions: Array
+
+    def of(self, weights: Array) -> Array:
+        """This part's weights, scaled to the sum of them all."""
+        own = weights[self.rows] * self.portions
+        return own * (weights.sum() / own.sum())
+
+    def side(self, whole: Side) -> Side:
+        """This part as a sample of the whole one's mass."""
+        points, offsets = whole.points[self.rows], whole.offsets[self.rows]
+        return Side(points, self.of(whole.weights), offsets, whole.divergence)
+
+
+def split(weights: Array, dealt: Array, count: int) -> list[tuple[Part, Part]]:
+    """The training and held-out part of each fold that ``dealt`` numbers rows with.
+
+    Heavy points are shared among the folds, as are all if they are fewer than those.
+    """
+    heavy = (weights > _HEAVY * weights.sum()) | (len(weights) < count)
+
+    def part(portions: Array) -> Part:
+        return Part(np.flatnonzero(portions), portions[portions > 0])
+
+    held = (np.where(heavy, 1 / count, dealt == k) for k in range(count))
+    return [(part(1 - portions), part(portions)) for portions in held]
+
+
+class Estimate(NamedTuple):
+    """A sum of weighted means over held-out points."""
+
+    value: float
+    deviations: Array
+    """Each point's part in the sampling error of the value."""
+
+    @classmethod
+    def of(cls, *samples: tuple[Array, Array]) -> "Estimate":
+        """From the terms and the weights of each mean."""
+        means = [
+            float((terms * weights).sum() / weights.sum()) for terms, weights in samples
+        ]
+        deviations = [
+            (terms - mean) * weights / weights.sum()
+            for (terms, weights), mean in zip(samples, means, strict=True)
+        ]
+        return cls(sum(means), np.concatenate(deviations))
+
+    def noise(self, other: "Estimate") -> float:
+        """The standard error of the difference from an estimate on the same points."""
+        return float(np.linalg.norm(self.deviations - other.deviations))
