@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.distance import cdist
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import validate_data
 
@@ -17,7 +16,6 @@ from skuot.inverse.metric import moments
 
 MOST_TERMS = 10_000
 MOST_FEATURE_VALUES = 10**9
-MOST_SCORED_POINTS = 4000
 
 
 def check_times(times: Any, name: str) -> Array:
@@ -92,19 +90,3 @@ def default_epsilon(samples: list[Sample]) -> float:
     variance = np.sqrt(variances[:-1] * variances[1:]).mean()
     n = np.mean([effective_size(sample.weights) for sample in samples])
     return float(variance * np.clip(d / 4 * n ** (-2 / (d + 4)), 0.02, 0.5))
-
-
-def scored_part(sample: Sample) -> tuple[Array, Array]:
-    """The points and shares of a sample, or of a fixed random part of a large one."""
-    rows = np.random.default_rng(0).permutation(len(sample.points))[:MOST_SCORED_POINTS]
-    return sample.points[rows], sample.weights[rows] / sample.weights[rows].sum()
-
-
-def wasserstein(x: Array, a: Array, y: Array, b: Array) -> float:
-    """The exact W1 distance."""
-    import ot  # It imports every array library that it finds, which takes seconds.
-
-    distances = cdist(x, y)
-    unit = distances.max() or 1.0
-    distances /= unit
-    return float(unit * ot.emd2(a, b, distances, numItermax=10**9))

@@ -2,16 +2,15 @@
 
 import warnings
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import StrOptions
 
 from skuot._typing import Array
 from skuot.estimators._fitting import warn_if_unconverged
-from skuot.estimators._validation import POSITIVE
+from skuot.estimators._validation import COUNT, POSITIVE
 from skuot.inverse.loss import Loss
 from skuot.inverse.metric import listing
 from skuot.inverse.summary import pair_label
@@ -22,7 +21,6 @@ from skuot.solvers.progress import Progress
 from skuot.solvers.proximal_gradient import solve_proximal_gradient
 from skuot.solvers.sista import Sista
 
-COUNT = Interval(Integral, 1, None, closed="left")
 SOLVER = StrOptions({"sista", "proximal-gradient", "lbfgs"})
 ITERATIVE: dict[str, list[Any]] = {
     "tol": [POSITIVE],

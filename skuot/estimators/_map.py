@@ -2,19 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_array
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import _check_n_features, check_is_fitted, validate_data
 
 from skuot._typing import Array
 from skuot.estimators._fitting import all_or_nothing, track, warn_if_unconverged
 from skuot.estimators._samples import check_domain, read_samples
+from skuot.estimators._validation import COUNT
 from skuot.frame import Frame, Sample, pose
 from skuot.pairwise import usable_device
 from skuot.plans import Plan
@@ -37,7 +37,7 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "reference": [StrOptions({"normal", "uniform"}), None],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "max_iter": [COUNT],
         "random_state": ["random_state"],
         "verbose": ["verbose"],
     }

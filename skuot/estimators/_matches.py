@@ -12,7 +12,7 @@ from sklearn.utils.validation import _get_feature_names, validate_data
 from skuot._typing import Array
 from skuot.bases import Basis, Rho, make_basis
 from skuot.estimators._inverse import check_identified, separation_error
-from skuot.estimators._validation import check_rho, check_weights
+from skuot.estimators._validation import check_rho, check_weights, feature_names
 from skuot.inverse.loss import Loss
 from skuot.inverse.matches import Matches
 from skuot.penalties import Norm, Penalty, Support, make_norm, theoretical_alpha
@@ -49,7 +49,8 @@ def read_targets(estimator: Any, y: Any, reset: bool, gaps: bool) -> Array:
         name = getattr(y, "name", None)
         estimator._y_named = names is not None
         names = [name] if name and isinstance(name, str) else names
-        estimator._y_names = _names(names, "y", values.shape[1])
+        default = (f"y{k}" for k in range(values.shape[1]))
+        estimator._y_names = list(default if names is None else names)
     elif values.shape[1] != len(estimator._y_names):
         raise ValueError(
             f"y has {values.shape[1]} columns, but {len(estimator._y_names)} in fit."
@@ -62,14 +63,9 @@ def read_targets(estimator: Any, y: Any, reset: bool, gaps: bool) -> Array:
     return _whole_rows(values, "y") if gaps else values
 
 
-def _names(names: Any, prefix: str, count: int) -> list[str]:
-    return [f"{prefix}{k}" for k in range(count)] if names is None else list(names)
-
-
 def trait_names(estimator: Any) -> tuple[list[str], list[str]]:
     """Of the columns of X and of y."""
-    given = getattr(estimator, "feature_names_in_", None)
-    return _names(given, "x", estimator.n_features_in_), estimator._y_names
+    return feature_names(estimator), estimator._y_names
 
 
 def _whole_rows(values: Array, name: str) -> Array:

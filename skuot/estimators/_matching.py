@@ -32,7 +32,8 @@ from skuot.frame import Sample
 from skuot.inverse.fitted import FittedCost
 from skuot.inverse.loss import Loss, Market
 from skuot.inverse.matches import Matches
-from skuot.inverse.summary import Saliency, Summary, rank_test
+from skuot.inverse.saliency import Saliency, rank_test
+from skuot.inverse.summary import Summary
 from skuot.pairwise import usable_device
 from skuot.penalties import NuclearNorm, Penalty, Support
 from skuot.plans import MAX_DENSE_ENTRIES, Plan

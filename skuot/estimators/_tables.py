@@ -11,6 +11,7 @@ from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import validate_data
 
 from skuot._typing import Array
+from skuot.estimators._validation import feature_names
 from skuot.inverse.metric import listing
 
 
@@ -25,8 +26,7 @@ class Columns:
             )
         validate_data(estimator, X, reset=reset, skip_check_array=True)
         self._table, self.n_rows = X, X.shape[0]
-        default = [f"x{k}" for k in range(X.shape[1])]
-        self.names = list(getattr(estimator, "feature_names_in_", default))
+        self.names = feature_names(estimator)
         if not self.n_rows:
             raise ValueError("X has no rows.")
 

@@ -1,20 +1,28 @@
 """Checks of arguments that several estimators share."""
 
-from numbers import Real
+from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import _check_feature_names_in
 
 from skuot._typing import Array
 from skuot.pairwise import DEVICES
 
 AUTO = StrOptions({"auto"})
+COUNT = Interval(Integral, 1, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
 POSITIVE_OR_INFINITE = Interval(Real, 0, np.inf, closed="right")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 DEVICE = StrOptions(set(DEVICES))
+
+
+def feature_names(estimator: Any) -> list[str]:
+    """Those of the columns seen in ``fit``, or else x0, x1 and so on."""
+    return list(_check_feature_names_in(estimator))
 
 
 def check_weights(weights: ArrayLike, n_rows: int, name: str) -> Array:

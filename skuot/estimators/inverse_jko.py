@@ -15,8 +15,9 @@ from skuot._typing import Array
 from skuot.estimators import _flow
 from skuot.estimators._fitting import all_or_nothing, track
 from skuot.estimators._flow import check_times, read_snapshots
-from skuot.estimators._inverse import COUNT, ITERATIVE, check_estimate
-from skuot.estimators._validation import AUTO, DEVICE, NON_NEGATIVE, POSITIVE
+from skuot.estimators._inverse import ITERATIVE, check_estimate
+from skuot.estimators._validation import AUTO, COUNT, DEVICE, NON_NEGATIVE, POSITIVE
+from skuot.inverse.distance import scored_part, wasserstein
 from skuot.solvers.jko import Settings, fit_landscape
 
 
@@ -359,11 +360,9 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         times, samples = read_snapshots(self, X, y, sample_weight, reset=False)
-        steps = zip(
-            pairwise(times), pairwise(map(_flow.scored_part, samples)), strict=True
-        )
+        steps = zip(pairwise(times), pairwise(map(scored_part, samples)), strict=True)
         distances = [
-            _flow.wasserstein(self._advance(x, *span), a, *later)
+            wasserstein(self._advance(x, *span), a, *later)
             for span, ((x, a), later) in steps
         ]
         return -float(np.mean(distances))

@@ -13,10 +13,12 @@ from tqdm import tqdm
 
 from skuot._typing import Array
 from skuot.estimators._fitting import all_or_nothing
-from skuot.estimators._inverse import COUNT, check_estimate
+from skuot.estimators._inverse import check_estimate
 from skuot.estimators._matches import MatchingProblem, trait_names
 from skuot.estimators._matching import BaseMatching
+from skuot.estimators._validation import COUNT
 from skuot.inverse.matches import Matches
+from skuot.solvers.optimality import Estimate
 from skuot.solvers.path import solve_path
 from skuot.solvers.progress import Progress
 from skuot.solvers.sista import solve_forward
@@ -56,7 +58,8 @@ class InverseOTCV(BaseMatching):
     alphas_ : ndarray of shape (n_alphas,)
         Those tried, falling.
     score_path_ : ndarray of shape (n_alphas, n_folds)
-        The held-out scores.
+        The held-out scores. A fold stops, with a warning, at a fit that is far from
+        converged, and scores its smaller strengths as -inf.
     coef_, affinity_, n_iter_, residuals_, n_features_in_, feature_names_in_
         As in :class:`InverseOT`, from a fit to all the rows at ``alpha_``.
 
@@ -148,27 +151,29 @@ class InverseOTCV(BaseMatching):
         problem = self._pose(X, y, weights, penalised=bool(np.all(self.alphas)))
         return problem, problem.grid(self.alphas, self.eps, self.tol, self.max_iter)
 
-    def _walk(self, problem: MatchingProblem, alphas: Array) -> Iterator[Array]:
-        """The coefficients at each strength."""
+    def _walk(self, problem: MatchingProblem, alphas: Array) -> Iterator[Estimate]:
+        """The fit at each strength."""
         names = problem.basis.names(*trait_names(self))
         penalties = [problem.penalty(alpha) for alpha in alphas]
         for estimate, progress in solve_path(
             problem.loss, penalties, self.tol, self.max_iter
         ):
             check_estimate(self, estimate, progress, names)
-            yield estimate.coef
+            yield estimate
 
     def _score_fold(self, train: Matches, test: Matches) -> list[float]:
         problem = MatchingProblem.of(self, train)
         loss, start, scores = test.loss(problem.basis, self.device), None, []
-        for coef in self._walk(problem, self.alphas_):
+        for fit in self._walk(problem, self.alphas_):
             progress, tol = Progress(self.max_iter), max(self.tol, _SCORE_TOLERANCE)
-            cleared = solve_forward(loss, coef, tol, progress, start)
+            cleared = solve_forward(loss, fit.coef, tol, progress, start)
             if not cleared.converged:
                 check_estimate(self, cleared, progress)
             scores.append(self._score(test, loss, cleared))
             start = cleared.state.point
-        return scores
+            if fit.residual > tol:  # It has warned, and weaker penalties are harder.
+                break
+        return scores + [-np.inf] * (len(self.alphas_) - len(scores))
 
 
 def inverse_ot_path(
@@ -210,5 +215,7 @@ def inverse_ot_path(
     model._validate_params()
     problem, grid = model._pose_path(X, y, sample_weight)
     walk = tqdm(model._walk(problem, grid), total=len(grid), disable=not model.verbose)
-    coefs = model.epsilon * np.array(list(walk))[:, : len(problem.weights)]
+    coefs = (
+        model.epsilon * np.array([fit.coef for fit in walk])[:, : len(problem.weights)]
+    )
     return grid, coefs.reshape(len(grid), *problem.basis.shape)

@@ -20,7 +20,6 @@ from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike
 
 from skuot._typing import Array
-from skuot.pairwise.compiler import kernel as kernel
 
 # Four vectors of running sums must leave registers to spare.
 _features = config.CPU_FEATURES

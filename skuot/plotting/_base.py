@@ -11,6 +11,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import _check_feature_names, check_is_fitted
 
 from skuot._typing import Array
+from skuot.estimators._validation import feature_names
 
 # Names come from the user's data, and Matplotlib would read $...$ in them as maths.
 LITERAL = {"parse_math": False, "usetex": False}
@@ -64,9 +65,7 @@ def as_fitted(estimator: Any, points: Array) -> Any:
 
 def choose_features(estimator: Any, features: Any) -> tuple[list[int], list[str]]:
     """The positions and names of the one or two columns to show."""
-    width = estimator.n_features_in_
-    default = [f"x{k}" for k in range(width)]
-    names = list(getattr(estimator, "feature_names_in_", default))
+    names, width = feature_names(estimator), estimator.n_features_in_
     keys = names[:2] if features is None else np.array(features, object).ravel()
     keys = [
         names[int(k)] if isinstance(k, Integral) and -width <= int(k) < width else k

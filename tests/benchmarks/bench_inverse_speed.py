@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from timing import best_time, peak_memory
 
-from skuot import InverseJKO, InverseOT, InverseOTCV, inverse_ot_path
-from skuot.datasets import fetch_marriage, make_gaussian_matches, make_gradient_flow
+from skuot import InverseOT, inverse_ot_path
+from skuot.datasets import fetch_marriage, make_gaussian_matches
 
 TOL = 1e-7
 
@@ -81,34 +81,7 @@ def large():
     print(f"{seconds:.1f} s, {model.n_iter_} iterations, peak {peak_memory():.0f} MB")
 
 
-def methods():
-    for n in 500, 5000:
-        X, y, _ = make_gaussian_matches(n, 6, random_state=1)
-        cells, times, _ = make_gradient_flow(n, times=[0, 0.25, 0.5], random_state=1)
-        model, flow = (
-            InverseOT(0).fit(X, y),
-            InverseJKO(1e-6, bandwidth=3).fit(cells, times),
-        )
-        calls = {
-            "fit": (InverseOT(0).fit, X, y),
-            "fit squared": (InverseOT(0, basis="squared-difference").fit, X, y),
-            "fit absolute": (InverseOT(0, basis="absolute-difference").fit, X, y),
-            "CV": (InverseOTCV().fit, X, y),
-            "stderr_": (getattr, model, "stderr_"),
-            "transform": (model.transform, X),
-            "cost": (model.cost, X, y),
-            "coupling": (model.coupling, X, y),
-            "score": (model.score, X, y),
-            "JKO fit": (InverseJKO().fit, cells, times),
-            "JKO transform": (flow.transform, cells),
-            "JKO score": (flow.score, cells, times),
-        }
-        for name, (function, *arguments) in calls.items():
-            seconds = best_time(partial(function, *arguments), 1)[0]
-            print(f"n={n} {name}: {seconds:.3f} s", flush=True)
-
-
 if __name__ == "__main__":
     InverseOT().fit(*make_gaussian_matches(400)[:2])
-    for name in sys.argv[1:] or ["large", "sista", "path", "methods"]:
+    for name in sys.argv[1:] or ["large", "sista", "path"]:
         globals()[name]()

@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 JOB = """
 import time
-import sklearn.base, sklearn.model_selection
+import sklearn
 start = time.perf_counter()
 import skuot, skuot.datasets
 imported = time.perf_counter()

@@ -93,7 +93,7 @@ def run(entries, seeds, limit, quiet):
     return set(table.outcome) <= HONEST
 
 
-def interrupt(entry, delay=2.0):
+def interrupt(entry, delay):
     """Yield how long a fit of thirty times the usual size takes to obey Ctrl-C."""
     data, model = entry.draw(30 * entry.usual, 30, 0), entry.new()
     threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
@@ -117,10 +117,10 @@ def oversize(entry):
         yield f"refused in {time.perf_counter() - start:.1f} s: {error}"
 
 
-def check_limits(entries, limit):
+def check_limits(entries, limit, wait):
     delays = []
     for entry in entries:
-        [delay] = isolated(partial(interrupt, entry), limit)
+        [delay] = isolated(partial(interrupt, entry, wait), wait + limit)
         print(f"{entry.name}: Ctrl-C took {delay:.2f} s", flush=True)
         delays.append(delay)
         if entry.exact:
@@ -143,9 +143,10 @@ if __name__ == "__main__":
     parser.add_argument("--limit", type=float, default=60, help="seconds a problem")
     parser.add_argument("--quiet", nargs="+", default=["solved", "refused"])
     parser.add_argument("--limits", action="store_true")
+    parser.add_argument("--wait", type=float, default=2, help="seconds before Ctrl-C")
     arguments = parser.parse_args()
     chosen = [entry for entry in ENTRIES if entry.name in arguments.entries]
     compile_kernels(chosen)
     if arguments.limits:
-        sys.exit(not check_limits(chosen, arguments.limit))
+        sys.exit(not check_limits(chosen, arguments.limit, arguments.wait))
     sys.exit(not run(chosen, range(*arguments.seeds), arguments.limit, arguments.quiet))

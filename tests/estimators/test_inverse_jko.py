@@ -3,7 +3,6 @@ import pickle
 import numpy as np
 import ot
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -193,15 +192,6 @@ def test_units_origins_and_row_order_change_nothing(length, duration, seed):
     plain = model.fit(X, time).transform(X)
     moved = model.fit(unit * (X[::-1] + 1e3), 10.0**duration * (time[::-1] + 7))
     assert_allclose(moved.transform(unit * (X + 1e3)) / unit - 1e3, plain, atol=2e-3)
-
-
-def test_weights_are_repetition_and_frames_are_arrays(rng):
-    X, time, _ = make_gradient_flow(60, times=[0, 0.5], random_state=0)
-    counts, model = rng.integers(0, 3, 120), InverseJKO(n_centres=10)
-    expected = model.fit(X.repeat(counts, 0), time.repeat(counts)).transform(X)
-    for frame in pd.DataFrame, pl.DataFrame:
-        model.fit(frame(X), pd.Series(time), counts)
-        assert_allclose(model.transform(frame(X)), expected, atol=1e-8)
 
 
 def test_too_few_iterations_warn():

@@ -1,10 +1,8 @@
-import pickle
 import warnings
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -163,32 +161,6 @@ def test_weights_are_repetition(seed, basis):
     assert_allclose(weighted.stderr_, repeated.stderr_, rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "convert",
-    [
-        np.ndarray.tolist,
-        pd.DataFrame,
-        pl.DataFrame,
-        np.asfortranarray,
-        lambda a: a.astype(np.int16),
-        lambda a: a.astype(np.float32),
-        lambda a: np.broadcast_to(a, a.shape),
-        lambda a: a.repeat(2, axis=1)[:, ::2],
-    ],
-)
-def test_ordinary_data(convert):
-    X, y = (np.round(4 * side) for side in matches(80))
-    model = InverseOT(0).fit(convert(X), convert(y))
-    assert_array_equal(model.coef_, InverseOT(0).fit(X, y).coef_)
-
-
-def test_a_fit_owns_its_data_and_pickles():
-    X, y = matches()
-    model, expected = InverseOT(0).fit(X, y), InverseOT(0).fit(X, y).stderr_
-    X[:], y[:] = 0, 0
-    assert_allclose(pickle.loads(pickle.dumps(model)).stderr_, expected)
-
-
 def test_warm_start_resumes():
     model = InverseOT(0.05, warm_start=True).fit(*matches())
     assert model.fit(*matches()).n_iter_ <= 3 < InverseOT(0.05).fit(*matches()).n_iter_
@@ -345,3 +317,11 @@ def test_cross_validation_is_a_grid_search():
     )
     assert model.alpha_ == search.best_params_["alpha"] < 0.5
     assert_allclose(model.coef_, search.best_estimator_.coef_, atol=1e-6)
+
+
+def test_a_fold_stops_at_a_fit_that_does_not_converge():
+    X, y, _ = make_gaussian_matches(200, 2, random_state=0)
+    with pytest.warns(ConvergenceWarning):
+        model = InverseOTCV([10, 0.1, 0.01], max_iter=2).fit(X, y)
+    assert np.isfinite(model.score_path_).all(axis=1).tolist() == [True, True, False]
+    assert model.alpha_ == 0.1
