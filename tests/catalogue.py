@@ -19,6 +19,7 @@ from skuot import (
     InverseOT,
     InverseOTCV,
     SemiDualUOT,
+    SemiDualUOTCV,
     SinkhornUOT,
 )
 
@@ -177,6 +178,9 @@ ENTRIES = [
     Entry(
         "variable-metric", MAP, SemiDualUOT(solver="variable-metric"), 100, exact=True
     ),
+    Entry("network", MAP, SemiDualUOT(model="network", rho=0.5), 1000, "rotation"),
+    Entry("radial", MAP, SemiDualUOT(model="radial", rho=0.5), 1000),
+    Entry("semi-dual-cv", MAP, SemiDualUOTCV(), 300, "rotation"),
     Entry("ssnb", MAP, SSNB(), 100, exact=True),
     Entry("ssnb-smooth", MAP, SSNB(0.3, smoothness=2.0), 100, exact=True),
     Entry("inverse", MATCHING, InverseOT(), 1000, "rotation"),

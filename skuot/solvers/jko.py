@@ -181,8 +181,8 @@ def _walk(
     path: list[Candidate] = []
     least = enough = np.inf
     # The last directions that bumps can add are the worst determined.
-    of_monomials = evolution.transform[:, : len(evolution.terms.factors)].any(axis=1)
-    plain, size = of_monomials.sum(), len(of_monomials)
+    monomials = evolution.transform[:, : len(evolution.terms.factors)]
+    plain, size = monomials.any(axis=1).sum(), len(monomials)
     most = plain + 0.7 * (size - plain) + 1
     for alpha, ridge, penalty in penalties:
         loss = evolution.loss(ridge)

@@ -1,4 +1,4 @@
-"""Time InverseOT. Name the parts to run: sista, path, large, methods."""
+"""Time InverseOT. Name the parts to run: sista, path, large."""
 
 import sys
 import time
