@@ -64,7 +64,8 @@ class SemiDualScorer:
     >>> from skuot.metrics import SemiDualScorer
     >>> data = make_transport(200, random_state=0)
     >>> scoring = {"semi_dual": SemiDualScorer(), "steps": lambda m, X, y: m.n_iter_}
-    >>> results = cross_validate(SemiDualUOT(), data.source, data.target, scoring=scoring)
+    >>> X, y = data.source, data.target
+    >>> results = cross_validate(SemiDualUOT(), X, y, scoring=scoring)
     >>> results["test_semi_dual"].shape
     (5,)
     """

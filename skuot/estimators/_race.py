@@ -65,6 +65,21 @@ def _walk(path: list[Any], problem: Problem, held: HeldOut) -> list[Estimate]:
     return scores
 
 
+def _survivors(scores: dict[Any, list[Estimate]]) -> list[Any]:
+    """The candidates still in the race, with the one to choose now first.
+
+    A network wins a tie. The score charges a map's roughness less than its true error
+    does, so a maximum of pieces that only just leads is usually the worse map. Only the
+    best network runs on: they are slow, and λ changes them either plainly or hardly.
+    """
+    ranked = sorted(scores, key=lambda model: -sum(s.value for s in scores[model]))
+    close = [model for model in ranked if not _behind(scores[model], scores[ranked[0]])]
+    networks = [model for model in close if model.model == "network"]
+    if close[0] in networks:
+        return close[:1]
+    return networks[:1] + [model for model in close if model not in networks]
+
+
 def race(
     paths: list[list[Any]],
     problems: Iterator[tuple[Problem, HeldOut]],
@@ -75,15 +90,13 @@ def race(
     with Parallel(n_jobs) as parallel:
         for problem, held in problems:
             walks = parallel(delayed(_walk)(path, problem, held) for path in paths)
-            paths = [path[: len(walk)] for path, walk in zip(paths, walks, strict=True)]
-            running = [model for path in paths for model in path]
-            for model, score in zip(running, sum(walks, []), strict=True):
-                scores[model].append(score)
-            leader = max(running, key=lambda m: sum(score.value for score in scores[m]))
-            paths = [
-                [model for model in path if not _behind(scores[model], scores[leader])]
-                for path in paths
-            ]
-            if sum(map(len, paths)) == 1:
+            running = {}
+            for path, walk in zip(paths, walks, strict=True):
+                for model, score in zip(path, walk, strict=False):
+                    scores[model].append(score)
+                    running[model] = scores[model]
+            left = _survivors(running)
+            if len(left) == 1:
                 break
-    return leader, {model: [s.value for s in own] for model, own in scores.items()}
+            paths = [[model for model in path if model in left] for path in paths]
+    return left[0], {model: [s.value for s in own] for model, own in scores.items()}

@@ -36,7 +36,7 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
 
     It maximises :meth:`score` on held-out parts of both samples, and then refits on all
     the points. Along ε each fit starts from the last, and a setting leaves the race
-    once it is three standard errors behind the leader.
+    once it is three standard errors behind the leader. A network wins a tie.
 
     Parameters
     ----------

@@ -153,7 +153,7 @@ class Learner:
             )
 
     def check(self) -> list[tuple[Array, Array]]:
-        """f and f* of the averaged weights at the held-out points, with their shares."""
+        """The averaged network's f and f* at the held-out points, and their shares."""
         layers, (source, target) = self.parts.average, self.folds
         conjugate = self._conjugates(layers, target.held.rows, 40, 1e-5)
         return [
