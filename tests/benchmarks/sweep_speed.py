@@ -71,8 +71,8 @@ def measure(entry, n, d):
 
 def sweep(entry, sizes, dimensions, limit):
     """A column for each problem, which ends at a call that outlasts ``limit``."""
-    # Compile here, or every child would. This size reaches the float32 kernels.
-    for n in sizes[0], min(entry.usual, 1000):
+    # Compile here, or every child would. A thousand rows reach the float32 kernels.
+    for n in {sizes[0], 1000 if entry.usual >= 1000 else sizes[0]}:
         list(measure(entry, n, 2))
     table = {}
     for d in dimensions:
@@ -100,6 +100,7 @@ if __name__ == "__main__":
     parser.add_argument("--dimensions", type=int, nargs="+", default=[2, 10, 100])
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", module="pyfixest|ot")
+    warnings.filterwarnings("ignore", "The cost is not identified")
     print(
         f"Milliseconds. '-': this call or an earlier one took over {arguments.limit} s."
     )
