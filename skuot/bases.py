@@ -13,6 +13,7 @@ from skuot.inverse.factorised import Products, pair_products
 from skuot.inverse.loss import Margin
 from skuot.inverse.metric import Gram, Metric, moments
 from skuot.inverse.products import inner
+from skuot.pairwise import softmax_rows
 
 BASES = ("bilinear", "squared-difference", "absolute-difference")
 # What is left of a feature below this share of its mean square is rounding.
@@ -63,6 +64,16 @@ class _Factorised:
         """The features of all pairs."""
         raise NotImplementedError
 
+    def pull(self, x: Array, coef: Array) -> Array:
+        """u, for which u·y is minus the cost, up to terms of one side alone."""
+        raise NotImplementedError
+
+    def partners(
+        self, x: Array, y: Array, coef: Array, bias: Array, device: str
+    ) -> Array:
+        """Each x's mean of y under the softmax of bias_j - θ·φ(x, y_j)."""
+        return softmax_rows(self.pull(x, coef), y, bias, y, device=device)[1]
+
     def _margins(self, source: Sample, target: Sample) -> tuple[Margin, Margin]:
         of_x, of_y = self.effects(source.points, target.points)
         rows = Margin(source.weights, self.rho[0], of_x)
@@ -100,6 +111,9 @@ class Bilinear(_Factorised):
 
     def interaction(self, x: Array, y: Array, device: str) -> Products:
         return Products(x - self.x_centre, y - self.y_centre, False, device)
+
+    def pull(self, x: Array, coef: Array) -> Array:
+        return (self.x_centre - x) @ coef[: np.prod(self.shape)].reshape(self.shape)
 
     def design(self, source: Sample, target: Sample, device: str) -> Design:
         x, y, margins = source.points, target.points, self._margins(source, target)
@@ -167,6 +181,9 @@ class SquaredDifference(_Factorised, _Difference):
     def interaction(self, x: Array, y: Array, device: str) -> Products:
         return Products(x - self.x_centre, 2 * (self.y_centre - y), True, device)
 
+    def pull(self, x: Array, coef: Array) -> Array:
+        return 2 * coef * (x - self.x_centre)
+
     def design(self, source: Sample, target: Sample, device: str) -> Design:
         x, y, margins = source.points, target.points, self._margins(source, target)
         gram = 4 * _covariance(x - self.x_centre, margins[0])
@@ -203,6 +220,11 @@ class AbsoluteDifference(_Difference):
 
     def interaction(self, x: Array, y: Array, device: str) -> Blocks:
         return Blocks(self._of_all, self.shape[0], x, np.asfortranarray(y))
+
+    def partners(
+        self, x: Array, y: Array, coef: Array, bias: Array, device: str
+    ) -> Array:
+        return self.interaction(x, y, device).means(coef, bias, y)
 
     def design(self, source: Sample, target: Sample, device: str) -> Design:
         blocks = self.interaction(source.points, target.points, device)

@@ -88,8 +88,7 @@ class FittedCost:
     def partners(self, x: Array, device: str) -> Array:
         """The mean target that each source would meet in the training market."""
         y = self.matches.target.points
-        interaction = self.basis.interaction(x, y, device)
-        return y[0] + interaction.means(self.coef, self.bias, y - y[0])
+        return self.basis.partners(x, y, self.coef, self.bias, device)
 
     def spreads(self) -> Array:
         """The product of the traits' standard deviations, for each entry of θ."""

@@ -37,23 +37,16 @@ class Gram:
         self.given, self.absorbed = matrix, np.diag(matrix) <= 0
         self.scale = np.sqrt(np.where(self.absorbed, 1.0, np.diag(matrix)))
         outer = np.outer(self.scale, self.scale)
-        correlation = matrix / outer + np.diag(self.absorbed)
-        self.collinear = np.zeros(len(matrix), bool)
-        try:
-            np.linalg.cholesky(correlation - COLLINEAR * np.eye(len(matrix)))
-        except np.linalg.LinAlgError:
-            values, vectors = np.linalg.eigh(correlation)
-            null = values < COLLINEAR
-            self.collinear = (np.abs(vectors[:, null]) > 1e-4).any(axis=1)
-            # The loss is flat along these, so any curvature will do; a small one lets
-            # the penalty choose among equal fits in few steps.
-            correlation += vectors[:, null] * (1e-4 - values[null]) @ vectors[:, null].T
-        self.singular = bool(self.collinear.any() or self.absorbed.any())
-        inverse = np.linalg.inv(correlation)
-        self.matrix, self.inverse = (
-            correlation * outer,
-            (inverse + inverse.T) / 2 / outer,
-        )
+        values, vectors = np.linalg.eigh(matrix / outer + np.diag(self.absorbed))
+        null = values < COLLINEAR
+        self.collinear = (np.abs(vectors[:, null]) > 1e-4).any(axis=1)
+        self.singular = bool(null.any() or self.absorbed.any())
+        # The loss is flat along these, so any curvature will do; a small one lets
+        # the penalty choose among equal fits in few steps.
+        values[null] = 1e-4
+        # One set of vectors keeps the two consistent, however ill-conditioned they are.
+        self.matrix = (vectors * values) @ vectors.T * outer
+        self.inverse = (vectors / values) @ vectors.T / outer
 
     def within(self, kept: Array) -> "Gram":
         """That of some of the features."""

@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skuot import InverseOT, InverseOTCV, inverse_ot_path
 from skuot.datasets import make_gaussian_matches
+from tests.catalogue import draw_matches
 from tests.inverse import oracles
 
 BASES = list(oracles.FEATURES)
@@ -325,3 +326,9 @@ def test_a_fold_stops_at_a_fit_that_does_not_converge():
         model = InverseOTCV([10, 0.1, 0.01], max_iter=2).fit(X, y)
     assert np.isfinite(model.score_path_).all(axis=1).tolist() == [True, True, False]
     assert model.alpha_ == 0.1
+
+
+def test_a_path_with_more_coefficients_than_pairs_converges():
+    X, y = draw_matches(40, 10, np.random.default_rng(2027))
+    alphas, coefs = inverse_ot_path(X, y)
+    assert_allclose(coefs[-1], InverseOT(alphas[-1]).fit(X, y).coef_, atol=1e-3)
