@@ -14,6 +14,8 @@ from skuot.solvers.problem import half_squared_norm
 
 # Below this epsilon the unsmoothed solution is a start worth computing.
 _NEARLY_SHARP = 3e-3
+# With this many columns, Newton's method beats L-BFGS while the slopes stay in cache.
+_WIDE, _CACHE_BYTES = 20, 2**23
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,19 @@ class LogSumExp:
         whiten = curvature.power(-0.5)
         slopes, centres = whiten(self.slopes), whiten(y)
         pieces = slopes, self.intercepts, self.epsilon
-        if self.epsilon < _NEARLY_SHARP:
+        # In the solvers' coordinates the map is not far from the identity.
+        guess = extra.affine(1.0, max(self.strong_convexity, 1.0)).power(-1.0)
+        ratios = curvature.values * guess.values, curvature.rest * guess.rest
+        precondition = Quadratic(extra.axes, *ratios)
+        sharp, start = self.epsilon < _NEARLY_SHARP, precondition(centres)
+        if sharp:
             start = solve_simplex(slopes, self.intercepts, centres)[0]
+        wide = y.shape[1] >= _WIDE and slopes.nbytes <= _CACHE_BYTES and device == "cpu"
+        if sharp or wide:
             x, smooth = minimise_smooth(*pieces, centres, start, tolerance)
         else:
-            # In the solvers' coordinates the map is not far from the identity.
-            guess = extra.affine(1.0, max(self.strong_convexity, 1.0)).power(-1.0)
-            ratios = curvature.values * guess.values, curvature.rest * guess.rest
-            precondition = Quadratic(extra.axes, *ratios)
             x, smooth = minimise_together(
-                *pieces, centres, precondition(centres), tolerance, precondition, device
+                *pieces, centres, start, tolerance, precondition, device
             )
         values = np.einsum("ij,ij->i", x, centres - x / 2) - smooth - self.constant
         return values, whiten(x)
