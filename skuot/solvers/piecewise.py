@@ -86,7 +86,8 @@ class PiecewiseObjective:
         """The nodes to step from, and J's expansion there for a plan of mass one."""
         marginals, (m, d) = self.marginals, pieces.points.shape
         r, t, balance = self._settled(sources.values, pieces)
-        require_mass(balance.log_mass - marginals.rows.log_total)
+        # Later steps only lower the mass, so too much of it is no reason to stop yet.
+        require_mass(min(balance.log_mass - marginals.rows.log_total, 0.0))
 
         def expand(side: Marginal, dual: Array) -> tuple[Array, Array, Array]:
             rise = np.maximum(side.divergence.bounds[0] - dual, 0)

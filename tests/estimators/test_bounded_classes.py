@@ -147,6 +147,13 @@ def test_a_mass_that_overflows_is_refused(smoothness):
         SemiDualUOT(0.1, smoothness=smoothness, rho=1e-3).fit(X, X)
 
 
+def test_a_mass_that_overflows_only_at_the_start_is_not_refused():
+    # The start matches the means, which the outlier pulls far apart.
+    X, Y = np.array([[0.0], [0.1]]), np.array([[0.0], [0.1], [30.0]])
+    model = SemiDualUOT(1, smoothness=1, rho=0.01).fit(X, Y)
+    assert_allclose(model.transform(X), X, atol=0.01)
+
+
 @given(st.integers(0, 999), st.sampled_from([np.inf, 8.0]), st.floats(1.5, 5))
 def test_stability_bounds(seed, rho, ratio):
     """Proposition 2.4 of Vacher and Vialard, for two unrelated potentials."""
