@@ -51,8 +51,8 @@ def solve_exact(
         solution = solve_by_descent(*given, metric=metric, qp_solver=qp_solver)
     if not np.isfinite(solution.cost):
         raise ValueError(
-            "The transported mass overflows: rho is too small for a class of potentials "
-            "that fits the samples this badly. Raise rho, or loosen strong_convexity, "
-            "smoothness or lipschitz."
+            "The transported mass overflows: rho is too small for a class of "
+            "potentials that fits the samples this badly. Raise rho, or loosen "
+            "strong_convexity, smoothness or lipschitz."
         )
     return solution
