@@ -157,7 +157,7 @@ def make_cone_transport(
     rho: float = 5.0,
     random_state: Any = None,
 ) -> Bunch:
-    """Draw Vacher and Vialard's unbalanced problem, with potential |x| + |x|² / 2.
+    """Draw Vacher and Vialard's unbalanced problem, with potential ‖x‖ + ‖x‖² / 2.
 
     The source is uniform on the unit cube around the origin, where the map jumps.
 

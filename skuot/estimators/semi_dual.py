@@ -20,13 +20,14 @@ from skuot.estimators._validation import (
 )
 from skuot.frame import Frame
 from skuot.solvers.annealing import solve_entropic
+from skuot.solvers.centres import place_centres, spacing
 from skuot.solvers.exact import SOLVERS, default_tolerance, solve_exact
 from skuot.solvers.network import sampling_tolerance, solve_network
 from skuot.solvers.parametric import least_stretch
 from skuot.solvers.problem import Problem
 from skuot.solvers.programs import QP_SOLVERS
 from skuot.solvers.progress import Progress
-from skuot.solvers.radial import place_centres, solve_radial, spacing
+from skuot.solvers.radial import solve_radial
 from skuot.solvers.solution import Solution, Start
 
 # Their steps grow as the square and the sixth power of the dimension.
@@ -93,7 +94,7 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         is 1e-6. Otherwise a bound on ``dual_gap_``, relative to the transported mass
         times the product of the samples' spreads; "auto" is 1e-8, or 1e-7 with a finite
         ``smoothness`` or ``lipschitz``; 1e-4 for "variable-metric" and 1e-2 for
-        "frank-wolfe". For "radial", the fall in J that one more step promises (1e-8);
+        "frank-wolfe". For "radial", the fall in J that one more step promises (1e-7);
         for "network", the fall in held-out J over the last half of the steps (a
         twentieth of columns over rows). Both are relative, as the gap is.
     max_iter : int, default=100000
@@ -126,6 +127,8 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         The number of passes, iterates or steps.
     history_ : ndarray of shape (n_iter_,)
         Only for the exact model: J after each iterate. The last is ``-cost_``.
+    residuals_ : ndarray of shape (n_iter_,)
+        The error that ``tol`` bounds, after each.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -282,7 +285,7 @@ class SemiDualUOT(TransferMixin, ConvexMap):
             ), tol
         centres, tol = (
             place_centres(problem.source, count or 100),
-            self._tolerance(1e-8),
+            self._tolerance(1e-7),
         )
         self.epsilon_ = self.epsilon_ or spacing(centres) * frame.source_scale**2
         width = self.epsilon_ / frame.source_scale**2

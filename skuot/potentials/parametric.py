@@ -70,9 +70,9 @@ class Parametric:
                 _MOST_PASSES,
             )
             if left.size:
-                raise ArithmeticError(
-                    "L-BFGS did not find the conjugate of a point. Raise "
-                    "strong_convexity."
+                raise ValueError(
+                    "The potential's curvature varies too widely to find its conjugate. "
+                    "Raise strong_convexity, or use model='max-affine'."
                 )
         values = np.einsum("ij,ij->i", x, centres - x / 2) - smooth - self.constant
         return values, whiten(x)

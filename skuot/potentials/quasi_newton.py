@@ -51,16 +51,22 @@ def descend_together(
         offset = trial - y[left]
         new_value = _dots(offset, offset)[:, 0] / 2 + heights
         slopes = slopes + offset
+        # Rounding may hide a small fall, which the mean slope on the way still shows.
+        move, rise = trial - x[left], (new_value - value) / (1 + np.abs(new_value))
+        better = rise <= np.where(_dots(move, slopes + gradient)[:, 0] < 0, 1e-9, 1e-14)
         if passes:
             # A rejected trial still tells the curvature. Slow rows get more memory.
             memory = min(max(_LEAST_MEMORY, passes // 3), _MOST_MEMORY)
-            history = [*history, (trial - x[left], slopes - gradient)][-memory:]
-        better = new_value <= value + 1e-14 * (1 + np.abs(new_value))
+            history = [*history, (move, slopes - gradient)][-memory:]
         x[left[better]], smooth[left[better]] = trial[better], heights[better]
         value[better], gradient[better] = new_value[better], slopes[better]
         lengths = np.where(better[:, None], np.minimum(2 * lengths, 1), lengths / 2)
 
         busy = _dots(gradient, gradient)[:, 0] > goals[left]
+        if (
+            passes > _MOST_PASSES
+        ):  # At a sharp bend, x may have no digits left to change.
+            busy &= (_dots(move, move) > 1e-28 * _dots(trial, trial))[:, 0]
         if not busy.all():
             left, value, gradient = left[busy], value[busy], gradient[busy]
             history, lengths = [(s[busy], c[busy]) for s, c in history], lengths[busy]

@@ -17,7 +17,13 @@ from skuot.potentials.parametric import Parametric
 from skuot.potentials.quadratic import Quadratic
 from skuot.solvers.folds import Estimate, Part, split
 from skuot.solvers.learner import PIECES, RIDGES, Fold, Learner
-from skuot.solvers.parametric import conclude, duals, effective_size, linear_map
+from skuot.solvers.parametric import (
+    conclude,
+    duals,
+    effective_size,
+    first_stretch,
+    linear_map,
+)
 from skuot.solvers.problem import Problem, Side
 from skuot.solvers.progress import Progress
 from skuot.solvers.reweighting import rough_shares
@@ -52,9 +58,8 @@ class _Whitening:
     @classmethod
     def of(cls, problem: Problem, a: Array, b: Array, least: float) -> "_Whitening":
         x, y = problem.source.points, problem.target.points
-        source_mean, target_mean, matrix = linear_map(x, a, y, b)
-        stretches, axes = np.linalg.eigh(matrix(np.eye(x.shape[1])))
-        stretches = np.maximum(stretches, least)
+        source_mean, target_mean, matrix = first_stretch(problem, a, b, least)
+        stretches, axes = matrix.values, matrix.axes
         u = (x - source_mean) @ axes * np.sqrt(stretches)
         v = (y - target_mean) @ axes / np.sqrt(stretches)
         # Signs that follow the data make the fit turn with it.
@@ -121,7 +126,7 @@ def _learner(
     )
     source_mean, target_mean, matrix = linear_map(x, a, y, b)
     values, axes = np.linalg.eigh(matrix(np.eye(len(floor))) - np.diag(floor))
-    root = Quadratic(axes, np.sqrt(np.maximum(values, 1e-3)), 0.0)(np.eye(len(floor)))
+    root = Quadratic(axes, np.sqrt(np.clip(values, 1e-3, 100)), 0.0)(np.eye(len(floor)))
     slope = target_mean - root @ root @ source_mean - floor * source_mean
     return Learner(folds, floor.astype(np.float32), unit, groups, root, slope, rng)
 
@@ -129,8 +134,6 @@ def _learner(
 def _check(learners: list[Learner]) -> tuple[Estimate, list[Layers]]:
     """The semi-dual, summed over the networks' own folds, and the networks."""
     estimate = Estimate.of(*(mean for learner in learners for mean in learner.check()))
-    if not np.isfinite(estimate.value):
-        raise ArithmeticError("The networks diverged. Raise strong_convexity.")
     return estimate, [learner.fitted() for learner in learners]
 
 

@@ -15,6 +15,8 @@ from skuot.pairwise.tiles import add_inner_products
 from skuot.potentials.network import Layers, Signals, run_panel
 
 _MOMENTUM, _MEMORY = 0.9, 0.99
+# Unbounded, positive weights could grow exponentially where the source is flat.
+_POSITIVE = 1e-5, 1e2
 # The panels of the search: y, the best p, the gradient there, and sums over columns.
 _GOAL, _BEST, _SLOPE, _SUMS = range(4)
 
@@ -92,7 +94,7 @@ def conjugates(
                         work[_SUMS, 2, lane] + 1e-12
                     )
                     longest = 20.0 if better else lengths[lane] / 2
-                    lengths[lane] = max(min(secant, longest), 1e-3)
+                    lengths[lane] = max(min(secant, longest), lengths[lane] / 100, 1e-9)
                 else:
                     lengths[lane] = min(lengths[lane], 1.0)
             keep, residual = load(work, _GOAL, d), splat(x, 0.0)
@@ -105,7 +107,7 @@ def conjugates(
             if lane_sum(residual) <= tolerance * d * lanes:
                 break
         for lane in range(min(lanes, len(rows) - first)):
-            row, last = rows[first + lane], min(lengths[lane], 1.0) / 2
+            row, last = rows[first + lane], taken[lane] * min(lengths[lane], 1.0) / 2
             values[first + lane], preimages[row, d] = -lowest[lane], lengths[lane]
             for a in range(d):
                 preimages[row, a] = work[_BEST, a, lane] - last * work[_SLOPE, a, lane]
@@ -147,6 +149,7 @@ def adam_step(adam: Adam, step: int, rate: float, blend: float) -> None:
     unbias = np.float32(np.sqrt(1 - _MEMORY**step) / (1 - _MOMENTUM**step))
     # Squares of anything smaller would be subnormal, and slow.
     tiny = np.float32(1e-9)
+    least, most = np.float32(_POSITIVE[0]), np.float32(_POSITIVE[1])
     weights, gradient, mean, square, average, rates, decays, positive = adam
     for i in range(len(weights)):
         unit = weights[i] if positive[i] else one
@@ -155,7 +158,8 @@ def adam_step(adam: Adam, step: int, rate: float, blend: float) -> None:
         mean[i] += recent * (slope - mean[i])
         square[i] += newest * (slope * slope - square[i])
         move = rate32 * rates[i] * unbias * mean[i] / (np.sqrt(square[i]) + tiny)
-        grown = max(weights[i] * (one - move + move * move / (one + one)), tiny)
+        grown = weights[i] * (one - move + move * move / (one + one))
+        grown = min(max(grown, least), most)
         moved = grown if positive[i] else weights[i] - move
         weights[i], gradient[i] = moved * (one - rate32 * decays[i]), np.float32(0)
         average[i] += blend32 * (weights[i] - average[i])

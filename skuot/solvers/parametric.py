@@ -17,6 +17,7 @@ from skuot.solvers.progress import Progress
 from skuot.solvers.reweighting import shares_at
 from skuot.solvers.solution import Solution, require_mass
 
+_STEEPEST = 1e4
 _PLAN_EPSILON = 0.01
 _PLAN_TOLERANCE = 1e-6
 
@@ -86,6 +87,18 @@ def linear_map(
     """The Gaussian map's means and matrix, with a ridge only if points are few."""
     ridge = 1e-3 * min(2 * x.shape[1] / effective_size(a, b), 1) ** 4
     return gaussian_map(x, a, y, b, ridge)
+
+
+def first_stretch(
+    problem: Problem, a: Array, b: Array, least: float
+) -> tuple[Array, Array, Quadratic]:
+    """The Gaussian map for these weights, as a start: no stretch is below ``least``."""
+    x, y = problem.source.points, problem.target.points
+    source_mean, target_mean, matrix = linear_map(x, a, y, b)
+    values, axes = np.linalg.eigh(matrix(np.eye(x.shape[1])))
+    # Nearly all the weight on one source would stretch the others without limit.
+    values = np.maximum(np.minimum(values, _STEEPEST), least)
+    return source_mean, target_mean, Quadratic(axes, values, least)
 
 
 def least_stretch(problem: Problem) -> float:

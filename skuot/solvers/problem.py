@@ -1,6 +1,7 @@
 """A transport problem between two weighted point sets."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -52,3 +53,12 @@ class Problem:
 
     source: Side
     target: Side
+
+    def softened(self, rho: float) -> "Problem":
+        """The problem with no penalty's strength below ``rho``."""
+
+        def soften(side: Side) -> Side:
+            penalty: Any = side.divergence
+            return replace(side, divergence=replace(penalty, rho=max(penalty.rho, rho)))
+
+        return Problem(soften(self.source), soften(self.target))

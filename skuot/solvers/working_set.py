@@ -9,7 +9,6 @@ says much less, so the first rounds are rough and idle pairs are dropped again.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ from skuot.solvers.interpolation import (
     tightest_pairs,
 )
 from skuot.solvers.piecewise import PiecewiseObjective
-from skuot.solvers.problem import Problem, Side
+from skuot.solvers.problem import Problem
 from skuot.solvers.programs import MOST_ADDED, ProgramSolver, require_room
 from skuot.solvers.progress import Progress
 from skuot.solvers.solution import Solution, Start
@@ -78,7 +77,7 @@ def solve_on_working_set(
     rounds = _Rounds(pieces, working, solver, blur)
     # Newton's method crawls on a penalty that is stiff beside the start's error.
     while heat > 2 * objective.temperature:
-        softer = PiecewiseObjective(_softened(problem, heat), shape)
+        softer = PiecewiseObjective(problem.softened(heat), shape)
         rounds.run(softer, 0.05 * heat, Progress(_PATIENCE))
         heat /= _COOLING
     return replace(rounds.run(objective, tol, progress), start=smoothed.start)
@@ -103,18 +102,6 @@ def _conic_start(objective: PiecewiseObjective, free: LogSumExp) -> tuple[Nodes,
         rows, columns = own[0] - r, own[1] - t
         errors.append(max(rows.max() + columns.max(), -rows.min() - columns.min()))
     return starts[np.argmin(errors)], float(min(errors)) / 4
-
-
-def _softened(problem: Problem, rho: float) -> Problem:
-    """The problem with no penalty's strength below ``rho``."""
-
-    def soften(side: Side) -> Side:
-        divergence: Any = side.divergence
-        return replace(
-            side, divergence=replace(divergence, rho=max(divergence.rho, rho))
-        )
-
-    return Problem(soften(problem.source), soften(problem.target))
 
 
 @dataclass

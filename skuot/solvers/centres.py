@@ -1,0 +1,32 @@
+"""Where the radial model puts its cones, and how round it makes them."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from skuot._typing import Array
+from skuot.pairwise import top_k
+from skuot.solvers.problem import Side, half_squared_norm
+
+_LLOYD_STEPS = 8
+
+
+def place_centres(side: Side, count: int) -> Array:
+    """k-means, seeded with the point that the centres so far serve worst."""
+    x, weights = side.points, side.weights / side.weights.sum()
+    centres = (weights @ x)[None]
+    squares = cdist(x, centres, "sqeuclidean")[:, 0]
+    while len(centres) < min(count, len(x)):
+        centres = np.vstack([centres, x[np.argmax(weights * squares)]])
+        squares = np.minimum(squares, cdist(x, centres[-1:], "sqeuclidean")[:, 0])
+    for _ in range(_LLOYD_STEPS):
+        nearest = top_k(x, centres, -half_squared_norm(centres), 1)[0][:, 0]
+        masses = np.bincount(nearest, weights, len(centres))
+        sums = [np.bincount(nearest, weights * column, len(centres)) for column in x.T]
+        centres = np.transpose(sums)[masses > 0] / masses[masses > 0, None]
+    return centres
+
+
+def spacing(centres: Array) -> float:
+    """The median squared distance from a centre to the next."""
+    squares = np.sort(cdist(centres, centres, "sqeuclidean"), axis=1)
+    return max(float(np.median(squares[:, 1])), 1e-4) if len(centres) > 1 else 1.0
