@@ -71,8 +71,8 @@ class Parametric:
             )
             if left.size:
                 raise ValueError(
-                    "The potential's curvature varies too widely to find its conjugate. "
-                    "Raise strong_convexity, or use model='max-affine'."
+                    "The potential's curvature varies too widely to find its "
+                    "conjugate. Raise strong_convexity, or use model='max-affine'."
                 )
         values = np.einsum("ij,ij->i", x, centres - x / 2) - smooth - self.constant
         return values, whiten(x)

@@ -1,7 +1,7 @@
 """One network, trained on the semi-dual of some points and checked on the rest."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -84,21 +84,21 @@ class Learner:
         size = (d + RIDGES) * (d + 1) + (groups * PIECES + 1) * (d + 1 + RIDGES)
         size += RIDGES + 2 * groups
         self.adam = Adam(*np.zeros((7, size), np.float32), np.zeros(size, bool))
-        self.parts = Adam(*(_layers(flat, d, groups) for flat in self.adam))
-        """The same arrays, as layers."""
-        self.parts.weights.first[RIDGES:, :d] = root
-        self.parts.weights.second[-1, :d] = slope
+        self.layers = partial(_layers, d=d, groups=groups)
+        self.weights = self.layers(self.adam.weights)
+        self.weights.first[RIDGES:, :d] = root
+        self.weights.second[-1, :d] = slope
         self._scatter_units()
         self._set_rates()
         # The sources and then the preimages; the last column is a step's length.
         self.points = np.ones((len(x) + len(y), d + 1), np.float32)
         self.points[: len(x), :d], self.points[len(x) :, :d] = x, y
-        self.signals = Signals.empty(self.parts.weights, 4, np.float32)
+        self.signals = Signals.empty(self.weights, 4, np.float32)
         self.work = aligned_empty((4, d + 3, self.signals.zero.shape[2]), np.float32)
 
     def _scatter_units(self) -> None:
         """Put random kinks through the data. They stay flat until the first step."""
-        (first, second, scales), d, rng = self.parts.weights, len(self.floor), self.rng
+        (first, second, scales), d, rng = self.weights, len(self.floor), self.rng
         x, pieces = self.folds[0].side.points, self.groups * PIECES
         anchors = x[rng.permutation(self.folds[0].draw(rng, 1, RIDGES + pieces)[0][0])]
         directions = rng.normal(size=anchors.shape) / np.sqrt(d)
@@ -116,22 +116,25 @@ class Learner:
         scales[RIDGES : RIDGES + self.groups] = 0.1 / np.sqrt(self.groups)
 
     def _set_rates(self) -> None:
-        (first, second, scales), d = self.parts.rates, len(self.floor)
+        (first, second, scales), d = self.layers(self.adam.rates), len(self.floor)
         first[:RIDGES, :d] = second[:-1, :d] = 2 / np.sqrt(d)
         first[RIDGES:, :d] = 1.5 / np.sqrt(d) * min(1, np.sqrt(64 / d))
         first[:RIDGES, d] = second[:-1, d] = second[-1] = 1.0
         second[:-1, d + 1 :], scales[:] = 3.0, 2.0
         scales[RIDGES : RIDGES + self.groups] = 1.0
-        positive, decays = self.parts.positive, self.parts.decays
+        positive, decays = (
+            self.layers(self.adam.positive),
+            self.layers(self.adam.decays),
+        )
         positive.second[:, d + 1 :] = positive.scales[:] = True
         decay = min(_DECAY * d / self.count, 0.5)
         decays.first[:RIDGES, :d] = decays.second[:-1, :d] = decay
 
     def train(self, steps: int) -> None:
         """Take some steps."""
-        n, layers = len(self.folds[0].side.points), self.parts.weights
+        n, layers = len(self.folds[0].side.points), self.weights
         (i, a), (j, b) = (fold.draw(self.rng, steps, self.batch) for fold in self.folds)
-        rows = np.hstack([i, n + j])
+        rows, gradient = np.hstack([i, n + j]), self.layers(self.adam.gradient)
         masses = pack(np.repeat([1.0, -1.0], self.batch) / self.batch, np.float32)
         source, target = (fold.side for fold in self.folds)
         for k in range(steps):
@@ -146,7 +149,7 @@ class Learner:
                 sent, got, _ = shares_at(Marginals(batch), r, t)
                 masses = pack(np.r_[sent, -got], np.float32)
             inputs = layers, self.floor, self.points, rows[k], masses
-            add_gradient(*inputs, self.signals, self.parts.gradient)
+            add_gradient(*inputs, self.signals, gradient)
             rate = min(self.steps / _WARM_UP, 1) / np.sqrt(1 + self.steps / _STEADY)
             adam_step(
                 self.adam, self.steps, _RATE * rate, 1 / (1 + _HORIZON * self.steps)
@@ -154,7 +157,7 @@ class Learner:
 
     def check(self) -> list[tuple[Array, Array]]:
         """The averaged network's f and f* at the held-out points, and their shares."""
-        layers, (source, target) = self.parts.average, self.folds
+        layers, (source, target) = self.layers(self.adam.average), self.folds
         conjugate = self._conjugates(layers, target.held.rows, 40, 1e-5)
         return [
             (self._values(layers, source.held.rows), source.held.of(source.shares)),
@@ -163,7 +166,7 @@ class Learner:
 
     def fitted(self) -> Layers:
         """A copy of the averaged weights."""
-        return _layers(self.adam.average.astype(float), len(self.floor), self.groups)
+        return self.layers(self.adam.average.astype(float))
 
     def _values(self, layers: Layers, rows: Array) -> Array:
         points = pack(self.folds[0].side.points[rows], np.float32)

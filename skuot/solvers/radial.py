@@ -10,6 +10,7 @@ from skuot.solvers.parametric import conclude
 from skuot.solvers.problem import Problem
 from skuot.solvers.progress import Progress
 from skuot.solvers.radial_objective import Iterate, RadialObjective
+from skuot.solvers.reweighting import shares_at
 from skuot.solvers.semidefinite import minimise_quadratic
 from skuot.solvers.solution import Solution
 
@@ -24,11 +25,11 @@ def _line_search(
     objective: RadialObjective, at: Iterate, step: Array, fall: float
 ) -> tuple[Iterate, float]:
     """The first of ever shorter steps that lowers J, and its length; or length 0."""
-    log_scale = objective.marginals.balance(at.r, at.t).log_scale
-    before = objective.value(at, log_scale)
+    log_mass = shares_at(objective.marginals, at.r, at.t)[2].log_mass
+    before = objective.value(at, log_mass)
     for length in 0.25 ** np.arange(12):
         trial = objective.at(at.point + length * step, at.preimages)
-        if objective.value(trial, log_scale) <= before - 0.1 * length * fall:
+        if objective.value(trial, log_mass) <= before - 0.1 * length * fall:
             return trial, length
         # Rounding may hide a small fall in J, but not the sign of its slope.
         if fall < _ROUGH and objective.gradient(trial) @ step <= 0:
@@ -40,11 +41,11 @@ def _minimise(
     objective: RadialObjective, point: Array, tol: float, progress: Progress
 ) -> tuple[Iterate, float]:
     at, damping = objective.at(point, None), _FIRST_DAMPING
+    count, d = objective.centres.shape
     for _ in range(_MOST_STEPS):
         gradient, hessian = objective.gradient(at), objective.hessian(at)
         hessian += np.diag(1e-12 * hessian.diagonal() + damping)
-        sizes = *objective.centres.shape, tol / 10
-        goal, gap = minimise_quadratic(hessian, gradient, at.point, *sizes)
+        goal, gap = minimise_quadratic(hessian, gradient, at.point, count, d, tol / 10)
         step = goal - at.point
         fall = max(-step @ (gradient + hessian @ step / 2), 0.0)
         # Damping shrinks the promised fall by this factor at most.
@@ -59,7 +60,7 @@ def _minimise(
 
 
 def _easier(problem: Problem) -> list[Problem]:
-    """Problems of fewer points and milder penalties, whose solutions lead to its own."""
+    """Problems of fewer points and milder penalties, which lead up to this one."""
     sides, stages = (problem.source, problem.target), []
     if max(len(side.points) for side in sides) > 3 * _COARSE:
         stages.append(problem := Problem(*(side.thinned(_COARSE) for side in sides)))

@@ -144,8 +144,14 @@ class RadialObjective:
             hessian += (stacked.T * bend) @ stacked
         return hessian
 
-    def value(self, at: Iterate, log_scale: float) -> float:
-        """What the line search lowers."""
+    def value(self, at: Iterate, log_mass: float) -> float:
+        """What ``gradient`` is the slope of, near where the plan has this mass."""
+        marginals = self.marginals
         with np.errstate(over="ignore"):
-            value = self.marginals.balance(at.r, at.t).value
-        return value * np.exp(-log_scale) + self.toll @ at.point
+            balance = shares_at(marginals, at.r, at.t)[2]
+            value = balance.value
+            if not marginals.exponential:
+                value = marginals.semi_dual(at.r, at.t, balance.shift) * np.exp(
+                    -log_mass
+                )
+        return value + self.toll @ at.point

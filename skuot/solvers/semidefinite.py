@@ -4,8 +4,10 @@ General cone solvers carry the matrix's square in their linear systems, and take
 minutes where this primal-dual interior-point method takes a second.
 """
 
+from contextlib import suppress
+
 import numpy as np
-from scipy.linalg import cho_solve, eigh, lapack
+from scipy.linalg import cho_factor, cho_solve, eigh
 
 from skuot._typing import Array
 
@@ -47,35 +49,39 @@ def minimise_quadratic(
     """
     cone, diagonal = slice(-d * (d + 1) // 2, None), np.arange(count)
     x = np.zeros_like(point)
-    x[:count], x[cone] = 1 / count, fold(np.eye(d))
-    z, dual, infeasible = np.ones(count), np.eye(d), 1.0
-    length = 0.0
-    for _ in range(_MOST_STEPS):
-        w, matrix = x[:count], unfold(x[cone], d)
-        slack = w @ z + (matrix * dual).sum()
-        if slack <= gap and infeasible <= gap:
-            break
-        goal = slack / (count + d) * max(0.05, (1 - length) / 2)
-        inverse, system = np.linalg.inv(matrix), hessian.copy()
-        system[diagonal, diagonal] += z / w
-        system[cone, cone] += fold_twice(np.einsum("ik,jl->ijkl", dual, inverse))
-        pull = -gradient - hessian @ (x - point)
-        pull[:count] += goal / w
-        pull[cone] += goal * fold(inverse)
-        system[np.diag_indices_from(system)] *= 1 + 1e-14
-        factor, failed = lapack.dpotrf(system, overwrite_a=True)
-        if failed:  # Rounding has ended the path.
-            break
-        step = cho_solve((factor, False), pull)
-        matrix_step = unfold(step[cone], d)
-        z_step = (goal - z * step[:count]) / w - z
-        dual_step = goal * inverse - dual - dual @ matrix_step @ inverse
-        dual_step = (dual_step + dual_step.T) / 2
-        reach = max(
-            _reach(w, step[:count], matrix, matrix_step),
-            _reach(z, z_step, dual, dual_step),
-        )
-        length = 0.95 / max(reach, 0.95)
-        x, z, dual = x + length * step, z + length * z_step, dual + length * dual_step
-        infeasible *= 1 - length
+    x[:count], x[cone] = 1 / count, np.eye(d)[np.triu_indices(d)]
+    # Multipliers as large as the first gradient keep the steps long.
+    size = max(np.abs(gradient + hessian @ (x - point)).max(), 1e-3)
+    z, dual, infeasible, length = np.full(count, size), size * np.eye(d), size, 0.0
+    # A factorisation fails where rounding ends the path.
+    with suppress(np.linalg.LinAlgError):
+        for _ in range(_MOST_STEPS):
+            w, matrix = x[:count], unfold(x[cone], d)
+            slack = w @ z + (matrix * dual).sum()
+            if max(slack, infeasible) <= gap:
+                break
+            goal = slack / (count + d) * max(0.05, (1 - length) / 2)
+            inverse, system = np.linalg.inv(matrix), hessian.copy()
+            system[diagonal, diagonal] += z / w
+            system[cone, cone] += fold_twice(np.einsum("ik,jl->ijkl", dual, inverse))
+            system[np.diag_indices_from(system)] *= 1 + 1e-14
+            pull = -gradient - hessian @ (x - point)
+            pull[:count] += goal / w
+            pull[cone] += goal * fold(inverse)
+            step = cho_solve(cho_factor(system, overwrite_a=True), pull)
+            matrix_step = unfold(step[cone], d)
+            z_step = (goal - z * step[:count]) / w - z
+            dual_step = goal * inverse - dual - dual @ matrix_step @ inverse
+            dual_step = (dual_step + dual_step.T) / 2
+            reach = max(
+                _reach(w, step[:count], matrix, matrix_step),
+                _reach(z, z_step, dual, dual_step),
+            )
+            length = 0.95 / max(reach, 0.95)
+            x, z, dual = (
+                x + length * step,
+                z + length * z_step,
+                dual + length * dual_step,
+            )
+            infeasible *= 1 - length
     return x, max(slack, infeasible)
