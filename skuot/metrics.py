@@ -8,6 +8,8 @@ from sklearn.metrics import mean_squared_error
 from sklearn.utils import check_array
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from skuot.estimators._validation import check_weights
+
 __all__ = ["SemiDualScorer", "map_error"]
 
 
@@ -40,9 +42,12 @@ def map_error(
     25.0
     """
     truth = check_array(y_true, dtype=np.float64, input_name="y_true")
-    means = np.average(truth, axis=0, weights=sample_weight)
+    weights = None
+    if sample_weight is not None:
+        weights = check_weights(sample_weight, len(truth), "sample_weight")
+    means = np.average(truth, axis=0, weights=weights)
     error, variance = (
-        mean_squared_error(truth, other, sample_weight=sample_weight)
+        mean_squared_error(truth, other, sample_weight=weights)
         for other in (y_pred, np.broadcast_to(means, truth.shape))
     )
     if not np.ptp(truth, axis=0).any() or not variance:

@@ -78,7 +78,8 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         quadratic plus :math:`\sum_k w_k (|x - c_k|^2 + \varepsilon)^{1/2}` with
         :math:`w \ge 0`, for up to 64. Both take time linear in the number of rows.
     n_components : int, default=None
-        The number of a network's soft maxima (32 if None) or of radial centres (100).
+        The number of a network's soft maxima (32 if None) or of radial centres (100,
+        or a fifth of the source's points if that is fewer).
     solver : {"working-set", "variable-metric", "frank-wolfe"}, default="working-set"
         How the unsmoothed problem is solved. The default is by far the quickest. The
         others are Vacher and Vialard's scheme and its baseline, for studying them;
@@ -284,7 +285,7 @@ class SemiDualUOT(TransferMixin, ConvexMap):
                 problem, strength, count or 32, tol, progress, seed
             ), tol
         centres, tol = (
-            place_centres(problem.source, count or 100),
+            place_centres(problem.source, count),
             self._tolerance(1e-7),
         )
         self.epsilon_ = self.epsilon_ or spacing(centres) * frame.source_scale**2

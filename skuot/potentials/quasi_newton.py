@@ -48,12 +48,13 @@ def descend_together(
         if len(left) < fewest_rows:
             break
         heights, slopes = function(trial)
-        offset = trial - y[left]
-        new_value = _dots(offset, offset)[:, 0] / 2 + heights
-        slopes = slopes + offset
+        # Without its constant |y|² / 2, which would swamp it where g is steep.
+        pairing = _dots(trial, trial / 2 - y[left])[:, 0]
+        new_value, slopes = pairing + heights, slopes + (trial - y[left])
         # Rounding may hide a small fall, which the mean slope on the way still shows.
-        move, rise = trial - x[left], (new_value - value) / (1 + np.abs(new_value))
-        better = rise <= np.where(_dots(move, slopes + gradient)[:, 0] < 0, 1e-9, 1e-14)
+        move, size = trial - x[left], 1 + np.abs(pairing) + np.abs(heights)
+        falls = _dots(move, slopes + gradient)[:, 0] < 0
+        better = new_value - value <= size * np.where(falls, 1e-11, 1e-14)
         if passes:
             # A rejected trial still tells the curvature. Slow rows get more memory.
             memory = min(max(_LEAST_MEMORY, passes // 3), _MOST_MEMORY)

@@ -10,9 +10,13 @@ from skuot.solvers.problem import Side, half_squared_norm
 _LLOYD_STEPS = 8
 
 
-def place_centres(side: Side, count: int) -> Array:
-    """k-means, seeded with the point that the centres so far serve worst."""
+def place_centres(side: Side, count: int | None) -> Array:
+    """k-means, seeded with the point that the centres so far serve worst.
+
+    By default there are 100 centres, or one for every five points if that is fewer.
+    """
     x, weights = side.points, side.weights / side.weights.sum()
+    count = count or min(round(0.2 / (weights @ weights)), 100)
     centres = (weights @ x)[None]
     squares = cdist(x, centres, "sqeuclidean")[:, 0]
     while len(centres) < min(count, len(x)):

@@ -83,7 +83,7 @@ class Learner:
 
         size = (d + RIDGES) * (d + 1) + (groups * PIECES + 1) * (d + 1 + RIDGES)
         size += RIDGES + 2 * groups
-        self.adam = Adam(*np.zeros((7, size), np.float32), np.zeros(size, bool))
+        self.adam = Adam._make([*np.zeros((7, size), np.float32), np.zeros(size, bool)])
         self.layers = partial(_layers, d=d, groups=groups)
         self.weights = self.layers(self.adam.weights)
         self.weights.first[RIDGES:, :d] = root

@@ -62,9 +62,10 @@ def minimise_quadratic(
                 break
             goal = slack / (count + d) * max(0.05, (1 - length) / 2)
             inverse, system = np.linalg.inv(matrix), hessian.copy()
+            inverse = (inverse + inverse.T) / 2
             system[diagonal, diagonal] += z / w
             system[cone, cone] += fold_twice(np.einsum("ik,jl->ijkl", dual, inverse))
-            system[np.diag_indices_from(system)] *= 1 + 1e-14
+            system[np.diag_indices_from(system)] *= 1 + 1e-13
             pull = -gradient - hessian @ (x - point)
             pull[:count] += goal / w
             pull[cone] += goal * fold(inverse)
