@@ -7,7 +7,7 @@ from skuot.frame import Frame, Sample, pose
 from skuot.potentials.base import Potential
 from skuot.potentials.quadratic import gaussian_map
 from skuot.solvers.folds import Estimate
-from skuot.solvers.reweighting import entropic_shares
+from skuot.solvers.reweighting import entropic_masses
 
 _GAUSSIAN_SHARE = 0.1
 # The error of a conjugate's value is at most half the square of this.
@@ -82,6 +82,6 @@ def held_out_score(
     """
     a, b, balanced = source.weights, target.weights, min(rho) == np.inf
     if not balanced:
-        a, b = entropic_shares(pose(source, target, divergence, rho)[1], device)
+        a, b = entropic_masses(pose(source, target, divergence, rho)[1], device)
     x, y = frame.source(source.points), frame.target(target.points)
     return HeldOut(frame, x, a, y, b, balanced).score(potential, device).value

@@ -11,7 +11,7 @@ from skuot.scoring import HeldOut
 from skuot.solvers.folds import Estimate, split
 from skuot.solvers.problem import Problem, half_squared_norm
 from skuot.solvers.progress import Progress
-from skuot.solvers.reweighting import entropic_shares
+from skuot.solvers.reweighting import entropic_masses
 
 # In standard errors of the difference between two scores.
 _CLEAR = 3.0
@@ -35,7 +35,7 @@ def folds(
             )
             for k in (0, 1)
         )
-        a, b = entropic_shares(held, device)
+        a, b = entropic_masses(held, device)
         x, y, balanced = (
             held.source.points,
             held.target.points,

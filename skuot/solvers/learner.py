@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+from scipy.special import huber
 
 from skuot._typing import Array
 from skuot.pairwise.simd import aligned_empty, pack, unpack
@@ -13,7 +14,7 @@ from skuot.solvers.marginals import Marginals
 from skuot.solvers.network_steps import Adam, adam_step, add_gradient, conjugates
 from skuot.solvers.parametric import effective_size
 from skuot.solvers.problem import Problem, Side
-from skuot.solvers.reweighting import shares_at
+from skuot.solvers.reweighting import shares_at, surplus
 
 RIDGES, PIECES = 48, 3
 _RATE, _WARM_UP, _STEADY = 0.05, 30, 300
@@ -28,16 +29,16 @@ class Fold:
     """One side's points in float32, of unit variance a column, in a spatial order."""
 
     side: Side
-    shares: Array
-    """Roughly what each point transports, out of one in all."""
+    masses: Array
+    """Roughly what each point transports."""
     kept: Part
     held: Part
 
     @cached_property
     def _lottery(self) -> tuple[Array, Array]:
         """Where each training row's odds end, and its weight over its odds."""
-        weights = self.kept.of(self.side.weights)
-        odds = 0.9 * self.kept.of(self.shares) + 0.1 * weights / weights.sum()
+        weights, masses = self.kept.of(self.side.weights), self.kept.of(self.masses)
+        odds = 0.9 * masses / masses.sum() + 0.1 * weights / weights.sum()
         return np.cumsum(odds)[:-1], weights / odds
 
     def draw(
@@ -49,6 +50,18 @@ class Fold:
             ends, (np.arange(size) + rng.random((steps, size))) / size
         )
         return self.kept.rows[picks], weights[picks] / size
+
+    def terms(self, values: Array) -> tuple[Array, Array]:
+        """This side's held-out semi-dual from f or f*, and the weight of each term.
+
+        A penalty exponentiates its argument, so that one outlier would decide. Here it
+        is expanded about the rough masses, and grows only linearly far from them.
+        """
+        side, masses = self.held.side(self.side), self.held.of(self.masses)
+        if not side.hard:
+            excess, width = surplus(side, masses, values - side.offsets)
+            values = values + huber(width, excess) / width
+        return values, masses
 
 
 def _layers(flat: Array, d: int, groups: int) -> Layers:
@@ -77,7 +90,10 @@ class Learner:
         self.folds, self.floor, self.unit, self.rng = folds, floor, unit, rng
         x, y = (fold.side.points for fold in folds)
         d, self.steps, self.groups = len(floor), 0, groups
-        self.count = effective_size(folds[0].shares, folds[1].shares)
+        self.count = effective_size(folds[0].masses, folds[1].masses)
+        # The noise of the steps in f must stay below rho, or it decides the masses.
+        rho = min(fold.side.divergence.rho for fold in folds) / (unit * d)
+        self.rate = _RATE * np.clip(np.sqrt(10 * rho), 0.1, 1)
         panels = np.clip(round(2.5 * np.sqrt(self.count) / _WIDEST_PANEL), 2, 16)
         self.batch = int(panels) * _WIDEST_PANEL
 
@@ -152,16 +168,15 @@ class Learner:
             add_gradient(*inputs, self.signals, gradient)
             rate = min(self.steps / _WARM_UP, 1) / np.sqrt(1 + self.steps / _STEADY)
             adam_step(
-                self.adam, self.steps, _RATE * rate, 1 / (1 + _HORIZON * self.steps)
+                self.adam, self.steps, self.rate * rate, 1 / (1 + _HORIZON * self.steps)
             )
 
     def check(self) -> list[tuple[Array, Array]]:
-        """The averaged network's f and f* at the held-out points, and their shares."""
+        """The averaged network's held-out semi-dual, as terms and their weights."""
         layers, (source, target) = self.layers(self.adam.average), self.folds
-        conjugate = self._conjugates(layers, target.held.rows, 40, 1e-5)
         return [
-            (self._values(layers, source.held.rows), source.held.of(source.shares)),
-            (conjugate, target.held.of(target.shares)),
+            source.terms(self._values(layers, source.held.rows)),
+            target.terms(self._conjugates(layers, target.held.rows, 40, 1e-5)),
         ]
 
     def fitted(self) -> Layers:

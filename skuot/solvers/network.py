@@ -26,7 +26,7 @@ from skuot.solvers.parametric import (
 )
 from skuot.solvers.problem import Problem, Side
 from skuot.solvers.progress import Progress
-from skuot.solvers.reweighting import rough_shares
+from skuot.solvers.reweighting import rough_masses, surplus
 from skuot.solvers.solution import Solution
 
 # Small samples gain most from more folds, and can afford them.
@@ -35,6 +35,7 @@ _FIRST_CHECK, _BETWEEN_INTERRUPTS, _FEWEST_STEPS = 16, 40, (250, 2000)
 # In standard errors: how far kinks are rounded, and what gain shows that a map bends.
 _ROUNDING = 2.0
 _SIGNIFICANT = 2.0
+_GREATEST_SURPLUS = 4.0
 
 
 def sampling_tolerance(problem: Problem) -> float:
@@ -60,6 +61,7 @@ class _Whitening:
         x, y = problem.source.points, problem.target.points
         source_mean, target_mean, matrix = first_stretch(problem, a, b, least)
         stretches, axes = matrix.values, matrix.axes
+        a, b = a / a.sum(), b / b.sum()
         u = (x - source_mean) @ axes * np.sqrt(stretches)
         v = (y - target_mean) @ axes / np.sqrt(stretches)
         # Signs that follow the data make the fit turn with it.
@@ -101,15 +103,15 @@ class _Whitening:
 
 
 def _folds(
-    side: Side, shares: Array, count: int, rng: np.random.Generator
+    side: Side, masses: Array, count: int, rng: np.random.Generator
 ) -> list[Fold]:
     """Deal neighbouring points to different folds, so that each is a fair sample."""
     order = np.lexsort(side.points.T[:2])
     order = order[KDTree(side.points[order], leafsize=2).indices]
     side = Part(order, np.ones(len(order))).side(side)
     hands = np.tile(np.arange(count), (len(order) // count + 1, 1))
-    dealt, shares = rng.permuted(hands, axis=1).ravel()[: len(order)], shares[order]
-    return [Fold(side, shares, *parts) for parts in split(shares, dealt, count)]
+    dealt, masses = rng.permuted(hands, axis=1).ravel()[: len(order)], masses[order]
+    return [Fold(side, masses, *parts) for parts in split(masses, dealt, count)]
 
 
 def _learner(
@@ -121,7 +123,7 @@ def _learner(
 ) -> Learner:
     """A network that starts at the Gaussian map of its own points."""
     (x, a), (y, b) = (
-        (fold.side.points[fold.kept.rows].astype(float), fold.kept.of(fold.shares))
+        (fold.side.points[fold.kept.rows].astype(float), fold.kept.of(fold.masses))
         for fold in folds
     )
     source_mean, target_mean, matrix = linear_map(x, a, y, b)
@@ -186,13 +188,13 @@ def solve_network(
     seed: int,
 ) -> Solution:
     """The error is the held-out semi-dual's fall over the last half of the steps."""
-    shares, rng = rough_shares(problem), np.random.default_rng(seed)
-    size = effective_size(*shares)
+    masses, rng = rough_masses(problem), np.random.default_rng(seed)
+    size = effective_size(*masses)
     count = _MANY_FOLDS if size < _SMALL else _FEW_FOLDS
-    whitening = _Whitening.of(problem, *shares, strong_convexity)
+    whitening = _Whitening.of(problem, *masses, strong_convexity)
     source_folds, target_folds = (
         _folds(side, weights, count, rng)
-        for side, weights in zip(whitening.sides(problem), shares, strict=True)
+        for side, weights in zip(whitening.sides(problem), masses, strict=True)
     )
     floor = strong_convexity / whitening.stretches
     learners = [
@@ -205,6 +207,9 @@ def solve_network(
     for layers in members:
         _round_kinks(layers, size)
     potential = whitening.potential(members, strong_convexity)
-    return conclude(
-        problem, potential, *duals(problem, potential, 1e-4, None)[:2], gain
-    )
+    r, t, _ = duals(problem, potential, 1e-4, None)
+    if not problem.target.hard:
+        # f* overshoots at a lone target, whose mass would then rescale all the others.
+        excess, width = surplus(problem.target, masses[1], t)
+        t = t - np.maximum(excess - _GREATEST_SURPLUS * width, 0)
+    return conclude(problem, potential, r, t, gain)

@@ -78,7 +78,7 @@ class Landing:
 
 def effective_size(a: Array, b: Array) -> float:
     """The number of equal points a side that is as informative as these weights."""
-    return 2 / float((a**2).sum() / a.sum() ** 2 + (b**2).sum() / b.sum() ** 2)
+    return 2 / float(sum(((side / side.sum()) ** 2).sum() for side in (a, b)))
 
 
 def linear_map(

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from skuot._typing import Array
+from skuot.divergences import KullbackLeibler
 from skuot.solvers.annealing import solve_entropic
 from skuot.solvers.marginals import Balance, Marginals
-from skuot.solvers.problem import Problem
+from skuot.solvers.problem import Problem, Side
 from skuot.solvers.progress import Progress
 
 _EPSILON = 0.02
@@ -26,23 +27,35 @@ def shares_at(marginals: Marginals, r: Array, t: Array) -> tuple[Array, Array, B
     return a / a.sum(), b / b.sum(), balance
 
 
-def entropic_shares(problem: Problem, device: str = "cpu") -> tuple[Array, Array]:
-    """Each point's share of what an entropic plan moves."""
+def entropic_masses(problem: Problem, device: str = "cpu") -> tuple[Array, Array]:
+    """What an entropic plan moves from each source and to each target."""
     a, b = problem.source.weights, problem.target.weights
-    if not (problem.source.hard and problem.target.hard):
-        progress = Progress(10_000)
-        plan = solve_entropic(problem, _EPSILON, 0, 1e-4, progress, device=device).plan
-        a = (plan @ np.ones((len(b), 1)))[:, 0]
-        b = (plan.T @ np.ones((len(a), 1)))[:, 0]
-    return a / a.sum(), b / b.sum()
+    if problem.source.hard and problem.target.hard:
+        return a, b
+    progress = Progress(10_000)
+    plan = solve_entropic(problem, _EPSILON, 0, 1e-4, progress, device=device).plan
+    return (plan @ np.ones((len(b), 1)))[:, 0], (plan.T @ np.ones((len(a), 1)))[:, 0]
 
 
-def rough_shares(problem: Problem) -> tuple[Array, Array]:
+def rough_masses(problem: Problem) -> tuple[Array, Array]:
     """The same in linear time, from a plan of each side to some of the other."""
     source, target = problem.source, problem.target
     if max(len(source.points), len(target.points)) <= _PARTNERS:
-        a, b = entropic_shares(problem)
+        a, b = entropic_masses(problem)
     else:
-        a = entropic_shares(replace(problem, target=target.thinned(_PARTNERS)))[0]
-        b = entropic_shares(replace(problem, source=source.thinned(_PARTNERS)))[1]
-    return np.maximum(a, 1e-100), np.maximum(b, 1e-100)
+        a = entropic_masses(replace(problem, target=target.thinned(_PARTNERS)))[0]
+        b = entropic_masses(replace(problem, source=source.thinned(_PARTNERS)))[1]
+    return np.maximum(a, 1e-20 * a.max()), np.maximum(b, 1e-20 * b.max())
+
+
+def surplus(side: Side, masses: Array, dual: Array) -> tuple[Array, Array]:
+    """How far f - q or f* - q is above what would move these masses, about its mean.
+
+    Also the surplus that would change each mass by as much again.
+    """
+    rho, ratio = side.divergence.rho, masses / side.weights
+    if isinstance(side.divergence, KullbackLeibler):
+        excess, width = dual - rho * np.log(ratio), np.full_like(dual, rho)
+    else:
+        excess, width = dual - rho * ratio, rho * ratio
+    return excess - np.average(excess, weights=masses), width
