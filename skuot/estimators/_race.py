@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
+from skuot.estimators._splits import Splits
 from skuot.frame import Frame
 from skuot.scoring import HeldOut
-from skuot.solvers.folds import Estimate, split
-from skuot.solvers.problem import Problem, half_squared_norm
+from skuot.solvers.folds import Estimate
+from skuot.solvers.problem import Problem
 from skuot.solvers.progress import Progress
 from skuot.solvers.reweighting import entropic_masses
 
@@ -18,30 +19,17 @@ _CLEAR = 3.0
 
 
 def folds(
-    problem: Problem, frame: Frame, count: int, rng: Any, device: str
+    problem: Problem, frame: Frame, splits: tuple[Splits, Splits], device: str
 ) -> Iterator[tuple[Problem, HeldOut]]:
-    """Each fold's problem, and what scores its solutions. Each side is split apart."""
-    sides, splits = (problem.source, problem.target), []
-    for side in sides:
-        # Ranks by length do not depend on the rows' order or on the axes.
-        ranks = np.argsort(np.argsort(half_squared_norm(side.points)))
-        splits.append(
-            split(side.weights, rng.permutation(len(ranks))[ranks] % count, count)
-        )
-    for parts in zip(*splits, strict=True):
+    """Each fold's problem, and what scores its solutions."""
+    source, target = problem.source, problem.target
+    for sources, targets in zip(*splits, strict=True):
         kept, held = (
-            Problem(
-                *(part[k].side(side) for part, side in zip(parts, sides, strict=True))
-            )
-            for k in (0, 1)
+            Problem(sources[k].side(source), targets[k].side(target)) for k in (0, 1)
         )
         a, b = entropic_masses(held, device)
-        x, y, balanced = (
-            held.source.points,
-            held.target.points,
-            all(s.hard for s in sides),
-        )
-        yield kept, HeldOut(frame, x, a, y, b, balanced)
+        x, y = held.source.points, held.target.points
+        yield kept, HeldOut(frame, x, a, y, b, source.hard and target.hard)
 
 
 def _behind(scores: list[Estimate], leader: list[Estimate]) -> bool:

@@ -1,17 +1,19 @@
 """The semi-dual map whose model, λ and ε are chosen on held-out points."""
 
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval
 from tqdm import tqdm
 
 from skuot.estimators._convex import ConvexMap
+from skuot.estimators._fitting import all_or_nothing
 from skuot.estimators._map import BaseMap, TransferMixin
 from skuot.estimators._race import folds, race
+from skuot.estimators._samples import read_samples
+from skuot.estimators._splits import read_splits
 from skuot.estimators._validation import AUTO, check_rho
 from skuot.estimators.semi_dual import MOST_FEATURES, SemiDualUOT
 from skuot.frame import Frame
@@ -49,9 +51,9 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
     models : sequence of {"max-affine", "network", "radial"} or "auto", default="auto"
         The families of potentials. "auto" is "max-affine" and, for up to 1,000
         columns, "network".
-    cv : int, default=5
-        The number of folds. Each sample is split apart, so their sizes may differ.
-        For groups or other splits, use :class:`~sklearn.model_selection.GridSearchCV`.
+    cv : int, splitter or iterable of (train, test) rows, default=5
+        A number of folds shuffles and splits each sample apart, so their sizes may
+        differ. The others divide the rows of X, and those of y alike.
     rho, divergence, reference, max_iter
         As in :class:`SemiDualUOT`.
     n_jobs : int, default=None
@@ -101,7 +103,7 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
             n: ["array-like", AUTO]
             for n in ("strong_convexities", "epsilons", "models")
         },
-        "cv": [Interval(Integral, 2, None, closed="left")],
+        "cv": ["cv_object"],
         "n_jobs": [Integral, None],
     }
 
@@ -111,7 +113,7 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
         *,
         epsilons: ArrayLike | str = "auto",
         models: Any = "auto",
-        cv: int = 5,
+        cv: Any = 5,
         rho: float | tuple[float, float] = np.inf,
         divergence: str = "kl",
         reference: str | None = None,
@@ -133,6 +135,33 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
         self.random_state = random_state
         self.verbose = verbose
         self.device = device
+
+    @all_or_nothing
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        target_weight: ArrayLike | None = None,
+        sample_domain: ArrayLike | None = None,
+    ) -> Self:
+        """Choose the settings, and fit to all the rows. See :meth:`SemiDualUOT.fit`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        weights = {"sample_weight": sample_weight, "target_weight": target_weight}
+        samples = read_samples(
+            self, X, y, sample_weight, target_weight, sample_domain, fitting=True
+        )
+        rng, drawn = check_random_state(self.random_state), self.reference is not None
+        cv = 5 if self.cv is None else self.cv
+        # Splitters speak of the caller's rows, which `_solve` no longer sees.
+        self._splits = read_splits(cv, *samples, sample_domain, drawn, rng)
+        return super().fit(X, y, **weights, sample_domain=sample_domain)
 
     def _margins(self) -> tuple[str, tuple[float, float]]:
         return self.divergence, check_rho(self.rho)
@@ -176,9 +205,9 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
     def _solve(
         self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
     ) -> tuple[Solution, float]:
-        paths, rng = self._paths(problem, frame), check_random_state(self.random_state)
-        problems = folds(problem, frame, self.cv, rng, self.device)
-        with tqdm(problems, "folds", self.cv, disable=not self.verbose) as bar:
+        paths, splits = self._paths(problem, frame), vars(self).pop("_splits")
+        problems = folds(problem, frame, splits, self.device)
+        with tqdm(problems, "folds", len(splits[0]), disable=not self.verbose) as bar:
             best, scores = race(paths, iter(bar), self.n_jobs)
 
         def settings(candidate: SemiDualUOT) -> dict[str, Any]:
@@ -189,10 +218,8 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
             "params": [*map(settings, scores)],
             "scores": [*scores.values()],
         }
-        self.best_params_, self.best_score_ = (
-            settings(best),
-            float(np.mean(scores[best])),
-        )
+        self.best_params_ = settings(best)
+        self.best_score_ = float(np.mean(scores[best]))
         answer = best.set_params(tol="auto")._solve(problem, frame, progress, None)
         self.strong_convexity_, self.epsilon_ = best.strong_convexity_, best.epsilon_
         return answer

@@ -17,6 +17,11 @@ class Part(NamedTuple):
     rows: Array
     portions: Array
 
+    @classmethod
+    def holding(cls, portions: Array) -> "Part":
+        """From a portion for every row."""
+        return cls(np.flatnonzero(portions), portions[portions > 0])
+
     def of(self, weights: Array) -> Array:
         """This part's weights, scaled to the sum of them all."""
         own = weights[self.rows] * self.portions
@@ -34,12 +39,8 @@ def split(weights: Array, dealt: Array, count: int) -> list[tuple[Part, Part]]:
     Heavy points are shared among the folds, as are all if they are fewer than those.
     """
     heavy = (weights > _HEAVY * weights.sum()) | (len(weights) < count)
-
-    def part(portions: Array) -> Part:
-        return Part(np.flatnonzero(portions), portions[portions > 0])
-
     held = (np.where(heavy, 1 / count, dealt == k) for k in range(count))
-    return [(part(1 - portions), part(portions)) for portions in held]
+    return [(Part.holding(1 - portions), Part.holding(portions)) for portions in held]
 
 
 class Estimate(NamedTuple):

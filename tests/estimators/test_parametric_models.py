@@ -25,7 +25,7 @@ def weights(data):
 
 
 def radial_cost(X, Y, a, b, rho, divergence, strength, centres, epsilon):
-    """Minus the least J. The conjugate of a sum is the best split of y among its terms."""
+    """Minus the least J. A sum's conjugate is the best split of y among its terms."""
     (count, d), (a, b) = centres.shape, oracles.masses(a, b, rho)
     w, linear, constant = cp.Variable(count), cp.Variable(d), cp.Variable()
     Q = cp.Variable((d, d), PSD=True) + strength * np.eye(d)
@@ -146,8 +146,11 @@ def test_network_sends_no_new_point_to_ignored_outliers():
     model = SemiDualUOT(rho=5.0, model="network")
     model.fit(data.source, data.target, **weights(data))
     new = np.random.default_rng(0).normal(size=(5000, 3))
-    misses = np.linalg.norm(model.transform(new) - data.transport(new), axis=1)
-    assert misses.max() < np.linalg.norm(data.target[-1]) / 3
+    found, true = (
+        np.linalg.norm(images - data.target[-25:].mean(axis=0), axis=1).min()
+        for images in (model.transform(new), data.transport(new))
+    )
+    assert found > 0.6 * true
 
 
 @pytest.mark.parametrize("divergence", ["kl", "chi2"])

@@ -66,6 +66,29 @@ def test_its_score_is_that_of_held_out_points():
     assert search.best_score_ == pytest.approx(fresh, rel=0.2)
 
 
+@pytest.mark.parametrize("stacked", [False, True])
+def test_a_splitter_gives_the_scores_of_a_grid_search(stacked):
+    X, y, cv, metadata = DATA.source, DATA.target, KFold(3), {}
+    if stacked:
+        X, y, cv = np.vstack([y[:200], X]), None, DomainKFold(3)
+        metadata = {"sample_domain": np.repeat([-1, 1], [200, 300])}
+    own = SemiDualUOTCV([0.4, 0.41], epsilons=[0.2], models=PIECES, cv=cv)
+    search = GridSearchCV(SemiDualUOT(0.4), {"epsilon": [0.2]}, cv=cv)
+    with sklearn.config_context(enable_metadata_routing=True):
+        scores = own.fit(X, y, **metadata).cv_results_["scores"][0]
+        results = search.fit(X, y, **metadata).cv_results_
+    assert_allclose(scores[0], results["split0_test_score"][0], rtol=2e-3)
+
+
+def test_splits_that_do_not_fit_the_samples_are_refused():
+    with pytest.raises(ValueError, match="300 and 200 rows"):
+        SemiDualUOTCV(cv=KFold()).fit(DATA.source, DATA.target[:200])
+    with pytest.raises(ValueError, match="lacks source or target"):
+        SemiDualUOTCV(cv=[([0, 1], [2])]).fit(
+            DATA.source[:3], DATA.target[:3], target_weight=[1, 1, 0]
+        )
+
+
 def test_hopeless_settings_leave_after_one_fold():
     search = SemiDualUOTCV([0.4, 0.41, 9], epsilons=[0.1], models=PIECES)
     search.fit(DATA.source, DATA.target)
@@ -107,7 +130,7 @@ def test_bad_grids_are_refused(parameters, message):
 def test_map_error_is_the_unexplained_percentage():
     truth = np.array([[0, 0], [2, 0], [50, 50]])
     assert map_error(truth, np.tile(truth.mean(axis=0), (3, 1))) == pytest.approx(100)
-    error = map_error(truth, truth + [0, 0.5], sample_weight=[3, 1, 0])
+    error = map_error(truth, truth + np.array([0, 0.5]), sample_weight=[3, 1, 0])
     assert error == pytest.approx(100 * 0.25 / 0.75)
     with pytest.raises(ValueError, match="no variance"):
         map_error([[0.1, 1]] * 3, truth)
