@@ -178,11 +178,9 @@ ENTRIES = [
     Entry(
         "variable-metric", MAP, SemiDualUOT(solver="variable-metric"), 100, exact=True
     ),
-    Entry("network", MAP, SemiDualUOT(model="network", rho=0.5), 1000, "rotation"),
+    Entry("network", MAP, SemiDualUOT(model="network", rho=0.5), 1000),
     Entry("radial", MAP, SemiDualUOT(model="radial", rho=0.5), 1000),
-    Entry(
-        "semi-dual-cv", MAP, SemiDualUOTCV(models=["max-affine"], cv=3), 300, "rotation"
-    ),
+    Entry("semi-dual-cv", MAP, SemiDualUOTCV(models=["max-affine"], cv=3), 300),
     Entry("ssnb", MAP, SSNB(), 100, exact=True),
     Entry("ssnb-smooth", MAP, SSNB(0.3, smoothness=2.0), 100, exact=True),
     Entry("inverse", MATCHING, InverseOT(), 1000, "rotation"),
