@@ -208,7 +208,9 @@ def _walk(
         freedom = (inverse * hessian).sum()
         if criterion < least:
             least, enough = criterion, 2 * freedom + 5
-        if freedom > min(enough, most) or progress.left <= 0:
+        # After a fit that stalls, weaker penalties would only stall for longer.
+        stalled = estimate.residual > _SEARCH_TOLERANCE or progress.left <= 0
+        if freedom > min(enough, most) or stalled:
             break
     return path
 

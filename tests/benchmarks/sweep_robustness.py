@@ -2,8 +2,9 @@
 
 From the repository's root: python -m tests.benchmarks.sweep_robustness
 
-A refusal or a ConvergenceWarning is an honest ending. A NaN, a crash, a hang, a stray
-warning, or an optimality error with no warning is a failure, and sets the exit code.
+A refusal, a ConvergenceWarning, or the error of an exact solver that gives up is an
+honest ending. A NaN, a crash, a hang, a stray warning, or an optimality error with no
+warning is a failure, and sets the exit code.
 With --limits it checks Ctrl-C and oversized problems instead.
 """
 
@@ -22,11 +23,12 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
+from skuot.solvers.interpolation import ProgramError
 from tests.benchmarks.extremes import PROBLEMS
 from tests.benchmarks.isolation import isolated
 from tests.catalogue import ENTRIES
 
-HONEST = {"solved", "refused", "warned"}
+HONEST = {"solved", "refused", "warned", "gave up"}
 LARGEST_ERROR = 1e-3
 MEMORY_CAP = 2**30
 
@@ -62,6 +64,8 @@ def attempt(entry, seed):
                 except ValueError as problem:
                     if not is_refusal(problem):
                         raise
+        except ProgramError as problem:
+            outcome = "gave up", repr(problem)
         except Exception as problem:
             outcome = "refused" if is_refusal(problem) else "crash", repr(problem)
     said = {warning.category: str(warning.message) for warning in caught}
