@@ -1,6 +1,6 @@
 """The error of SemiDualUOTCV() over that of the entropic map with its best epsilon.
 
-Usage: w2 SIZE [d,d,...] | others | search
+Usage: w2 SIZE [d,d,...] | others | outliers | search
 
 "w2" needs the files d2.npz to d64.npz, in the folder w2_benchmark of SKUOT_DATA.
 """
@@ -12,6 +12,7 @@ from time import perf_counter
 
 import numpy as np
 from scipy.linalg import sqrtm
+from scipy.spatial import KDTree
 from scipy.stats import gmean, ortho_group
 from sklearn.model_selection import GridSearchCV, KFold
 
@@ -106,6 +107,23 @@ def others():
     )
 
 
+def outliers():
+    """The share of new points that land nearer to ignored outliers than to the rest."""
+    models = {"exact": SemiDualUOT(), "network": SemiDualUOT(model="network")}
+    for name, model in models.items():
+        shares = []
+        for seed in range(10):
+            data = make_transport(500, 3, rho=5.0, outliers=0.05, random_state=seed)
+            weights = {
+                "sample_weight": data.source_weight,
+                "target_weight": data.target_weight,
+            }
+            model.set_params(rho=5.0).fit(data.source, data.target, **weights)
+            images = model.transform(np.random.default_rng(0).normal(size=(10_000, 3)))
+            shares.append(np.mean(KDTree(data.target).query(images)[1] >= 475))
+        print(f"{name}: mean {np.mean(shares):.3%}, worst {max(shares):.3%}")
+
+
 def search():
     """On one grid: the time of GridSearchCV, and the error of its pick, over ours."""
     speeds, errors = [], []
@@ -141,4 +159,6 @@ def search():
 if __name__ == "__main__":
     warm = make_transport(100, random_state=0)
     SemiDualUOTCV().fit(warm.source, warm.target).transform(warm.source)
-    {"w2": w2, "others": others, "search": search}[sys.argv[1]](*sys.argv[2:])
+    {"w2": w2, "others": others, "outliers": outliers, "search": search}[sys.argv[1]](
+        *sys.argv[2:]
+    )

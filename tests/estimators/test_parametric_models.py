@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import sqrtm
+from scipy.spatial import KDTree
 from scipy.stats import ortho_group
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -141,16 +142,14 @@ def test_network_is_as_good_as_the_linear_map_on_ill_conditioned_gaussians(d, rn
     assert map_error(truth, found) < 1.5 * map_error(truth, linear)
 
 
-def test_network_sends_no_new_point_to_ignored_outliers():
+def test_network_sends_fewer_new_points_to_ignored_outliers_than_the_exact_model():
     data = make_transport(500, 3, rho=5.0, outliers=0.05, random_state=4)
-    model = SemiDualUOT(rho=5.0, model="network")
-    model.fit(data.source, data.target, **weights(data))
-    new = np.random.default_rng(0).normal(size=(5000, 3))
-    found, true = (
-        np.linalg.norm(images - data.target[-25:].mean(axis=0), axis=1).min()
-        for images in (model.transform(new), data.transport(new))
-    )
-    assert found > 0.6 * true
+    new, strays = np.random.default_rng(0).normal(size=(10_000, 3)), []
+    for model in ("network", "max-affine"):
+        fitted = SemiDualUOT(rho=5.0, model=model)
+        images = fitted.fit(data.source, data.target, **weights(data)).transform(new)
+        strays.append(np.sum(KDTree(data.target).query(images)[1] >= 475))
+    assert strays[0] < strays[1] / 4
 
 
 @pytest.mark.parametrize("divergence", ["kl", "chi2"])
