@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn import config_context
 from sklearn.model_selection import GridSearchCV
 
-from skuot import InverseOTCV, SemiDualUOT, SinkhornUOT
+from skuot import InverseOTCV, SemiDualUOT, SemiDualUOTCV, SinkhornUOT
 from skuot.datasets import make_transport
 from skuot.distributed import dask_backend, transform_blocks
 from skuot.model_selection import DomainKFold
@@ -76,6 +76,13 @@ def test_a_cv_estimator_gives_the_local_result(client, rng):
         remote = InverseOTCV(n_jobs=-1).fit(x, y)
     assert tasks_run() > before
     assert_allclose(remote.coef_, InverseOTCV().fit(x, y).coef_, atol=1e-9)
+
+    search = SemiDualUOTCV(models=["max-affine"], cv=2)
+    before, expected = tasks_run(), search.fit(x, y).transform(x)
+    with joblib.parallel_config("dask"):
+        search.set_params(n_jobs=-1).fit(x, y)
+    assert tasks_run() > before
+    assert_allclose(search.transform(x), expected, atol=1e-6)
 
 
 def test_an_array_is_moved_lazily_by_blocks(client):

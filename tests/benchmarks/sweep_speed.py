@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 import ot
 import pandas as pd
+import pyfixest
 
 from tests.benchmarks.isolation import isolated
 from tests.benchmarks.timing import best_time, peak_memory
@@ -31,8 +32,6 @@ def pot_sinkhorn(model, X, y):
 
 
 def pyfixest_poisson(model, X, y):
-    import pyfixest
-
     features = [f"x{k}" for k in range(X.shape[1] - 2)]
     table = pd.DataFrame(X, columns=["i", "j", *features]).assign(flow=y)
     return pyfixest.fepois(f"flow ~ {' + '.join(features)} | i + j", table, "hetero")
@@ -46,7 +45,7 @@ PEERS = {
 }
 
 
-def measure(entry, n, d):
+def measure(entry, n, d, peers=PEERS):
     """Yield the name and the time of each call, and the memory used so far."""
     train, test = (entry.draw(n, d, SEED + k) for k in range(2))
     before, model = peak_memory(), entry.new()
@@ -65,15 +64,16 @@ def measure(entry, n, d):
     yield timed("one row", partial(entry.predict, model, row), 20)
     for name, call in entry.family.calls(model, *test).items():
         yield timed(name, call)
-    if entry.name in PEERS:
-        yield *timed("peer's fit", partial(PEERS[entry.name], model, *train))[:2], 0
+    if peer := peers.get(entry.name):
+        peer(model, *entry.draw(100, 2, 0))
+        yield *timed("peer's fit", partial(peer, model, *train))[:2], 0
 
 
 def sweep(entry, sizes, dimensions, limit):
     """A column for each problem, which ends at a call that outlasts ``limit``."""
     # Compile here, or every child would. A thousand rows reach the float32 kernels.
     for n in {sizes[0], 1000 if entry.usual >= 1000 else sizes[0]}:
-        list(measure(entry, n, 2))
+        list(measure(entry, n, 2, {}))  # pyfixest's threads do not survive a fork.
     table = {}
     for d in dimensions:
         for n in sizes:
