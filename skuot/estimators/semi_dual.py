@@ -96,8 +96,8 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         times the product of the samples' spreads; "auto" is 1e-8, or 1e-7 with a finite
         ``smoothness`` or ``lipschitz``; 1e-4 for "variable-metric" and 1e-2 for
         "frank-wolfe". For "radial", the fall in J that one more step promises (1e-7);
-        for "network", the fall in held-out J over the last half of the steps (a
-        twentieth of columns over rows). Both are relative, as the gap is.
+        for "network", the fall in held-out J over the last half of the steps (near
+        the sampling error). Both are relative, as the gap is.
     max_iter : int, default=100000
         The most passes over the pairs of points, iterates or stochastic steps.
     warm_start : bool, default=False
@@ -255,9 +255,8 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         if self.epsilon:
             tol, blur = self._tolerance(1e-6), self.epsilon / frame.unit
             settings = blur, shape.strong_convexity, tol, progress
-            return solve_entropic(
-                problem, *settings, start=start, device=self.device
-            ), tol
+            found = solve_entropic(problem, *settings, start=start, device=self.device)
+            return found, tol
         tol = self._tolerance(default_tolerance(self.solver, shape))
         methods = {"solver": self.solver, "qp_solver": self.qp_solver}
         return solve_exact(problem, shape, tol, progress, **methods, start=start), tol
@@ -281,13 +280,10 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         if self.model == "network":
             tol = self._tolerance(sampling_tolerance(problem))
             seed = check_random_state(self.random_state).randint(2**31 - 1)
-            return solve_network(
-                problem, strength, count or 32, tol, progress, seed
-            ), tol
-        centres, tol = (
-            place_centres(problem.source, count),
-            self._tolerance(1e-7),
-        )
+            groups = count or 32
+            return solve_network(problem, strength, groups, tol, progress, seed), tol
+        centres = place_centres(problem.source, count)
+        tol = self._tolerance(1e-7)
         self.epsilon_ = self.epsilon_ or spacing(centres) * frame.source_scale**2
         width = self.epsilon_ / frame.source_scale**2
         return solve_radial(problem, strength, centres, width, tol, progress), tol

@@ -21,6 +21,7 @@ _RATE, _WARM_UP, _STEADY = 0.05, 30, 300
 # The share of the steps so far that the running mean of the weights remembers.
 _HORIZON = 0.2
 _DECAY = 12.0
+# Batches are whole panels on any processor.
 _WIDEST_PANEL = 64
 
 
@@ -138,10 +139,7 @@ class Learner:
         first[:RIDGES, d] = second[:-1, d] = second[-1] = 1.0
         second[:-1, d + 1 :], scales[:] = 3.0, 2.0
         scales[RIDGES : RIDGES + self.groups] = 1.0
-        positive, decays = (
-            self.layers(self.adam.positive),
-            self.layers(self.adam.decays),
-        )
+        positive, decays = map(self.layers, (self.adam.positive, self.adam.decays))
         positive.second[:, d + 1 :] = positive.scales[:] = True
         decay = min(_DECAY * d / self.count, 0.5)
         decays.first[:RIDGES, :d] = decays.second[:-1, :d] = decay

@@ -4,7 +4,6 @@ Each of a few networks trains without one fold of the points. They stop together
 their folds' semi-dual is least, and the potential is their mean.
 """
 
-from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,29 +11,23 @@ from scipy.spatial import KDTree
 
 from skuot._typing import Array
 from skuot.pairwise.threads import for_row_ranges
-from skuot.potentials.network import Layers, Networks
-from skuot.potentials.parametric import Parametric
+from skuot.potentials.network import Layers
 from skuot.potentials.quadratic import Quadratic
 from skuot.solvers.folds import Estimate, Part, split
 from skuot.solvers.learner import PIECES, RIDGES, Fold, Learner
-from skuot.solvers.parametric import (
-    conclude,
-    duals,
-    effective_size,
-    first_stretch,
-    linear_map,
-)
+from skuot.solvers.parametric import conclude, duals, effective_size, linear_map
 from skuot.solvers.problem import Problem, Side
 from skuot.solvers.progress import Progress
 from skuot.solvers.reweighting import rough_masses, surplus
 from skuot.solvers.solution import Solution
+from skuot.solvers.whitening import Whitening
 
 # Small samples gain most from more folds, and can afford them.
 _FEW_FOLDS, _MANY_FOLDS, _SMALL = 4, 8, 4000
 _FIRST_CHECK, _BETWEEN_INTERRUPTS, _FEWEST_STEPS = 16, 40, (250, 2000)
 # In standard errors: how far kinks are rounded, and what gain shows that a map bends.
-_ROUNDING = 2.0
-_SIGNIFICANT = 2.0
+_ROUNDING, _SIGNIFICANT = 2.0, 2.0
+# With KL, the logarithm of the most that a target's mass may exceed its rough one by.
 _GREATEST_SURPLUS = 4.0
 
 
@@ -42,64 +35,8 @@ def sampling_tolerance(problem: Problem) -> float:
     """A gain that is small beside the sampling error, and that is soon reached."""
     size = effective_size(problem.source.weights, problem.target.weights)
     per_column = max(0.3 / size, 3e-3 / np.sqrt(size))
-    return float(min(per_column * min(problem.source.points.shape[1], 16), 2e-3))
-
-
-@dataclass(frozen=True)
-class _Whitening:
-    """Coordinates in which the Gaussian map is the identity, and that keep x·y."""
-
-    source_mean: Array
-    target_mean: Array
-    axes: Array
-    stretches: Array
-    unit: float
-    """The cost of one here."""
-
-    @classmethod
-    def of(cls, problem: Problem, a: Array, b: Array, least: float) -> "_Whitening":
-        x, y = problem.source.points, problem.target.points
-        source_mean, target_mean, matrix = first_stretch(problem, a, b, least)
-        stretches, axes = matrix.values, matrix.axes
-        a, b = a / a.sum(), b / b.sum()
-        u = (x - source_mean) @ axes * np.sqrt(stretches)
-        v = (y - target_mean) @ axes / np.sqrt(stretches)
-        # Signs that follow the data make the fit turn with it.
-        axes *= np.where((a @ u**3 + b @ v**3) < 0, -1, 1)
-        unit = float((a @ u**2 + b @ v**2).mean() / 2)
-        return cls(
-            source_mean, target_mean, axes, stretches, unit if unit > 1e-12 else 1
-        )
-
-    @property
-    def basis(self) -> Array:
-        return self.axes * np.sqrt(self.stretches / self.unit)
-
-    def sides(self, problem: Problem) -> tuple[Side, Side]:
-        """Rounding to float32 also hides from the fit what units the data came in."""
-        source, target = problem.source, problem.target
-        x, y = source.points - self.source_mean, target.points - self.target_mean
-        return (
-            replace(
-                source,
-                points=(x @ self.basis).astype(np.float32),
-                offsets=source.offsets - x @ self.target_mean,
-            ),
-            replace(
-                target,
-                points=(y @ self.basis / self.stretches).astype(np.float32),
-                offsets=target.offsets - target.points @ self.source_mean,
-            ),
-        )
-
-    def potential(self, members: list[Layers], strength: float) -> Parametric:
-        tilt = self.target_mean - strength * self.source_mean
-        function = Networks(
-            tuple(members), self.source_mean, self.basis, self.unit, tilt
-        )
-        return Parametric(
-            strength, function, (self.axes * self.stretches) @ self.axes.T
-        )
+    columns = min(problem.source.points.shape[1], 16)
+    return float(min(per_column * columns, max(2e-3, 0.5 / size)))
 
 
 def _folds(
@@ -157,8 +94,12 @@ def _stop_early(
             for _ in range(count):
                 progress.record(gain)
             steps += count
-        if (latest := _check(learners))[0].value < best.value:
-            best, members = latest
+        latest, networks = _check(learners)
+        if not np.isfinite(latest.value):  # The best so far is sound, but unfinished.
+            gain = np.inf
+            break
+        if latest.value < best.value:
+            best, members = latest, networks
         lowest.append(best.value)
         goal *= np.sqrt(2)
         if steps >= fewest:
@@ -191,7 +132,7 @@ def solve_network(
     masses, rng = rough_masses(problem), np.random.default_rng(seed)
     size = effective_size(*masses)
     count = _MANY_FOLDS if size < _SMALL else _FEW_FOLDS
-    whitening = _Whitening.of(problem, *masses, strong_convexity)
+    whitening = Whitening.of(problem, *masses, strong_convexity)
     source_folds, target_folds = (
         _folds(side, weights, count, rng)
         for side, weights in zip(whitening.sides(problem), masses, strict=True)
