@@ -24,7 +24,7 @@ from skuot.solvers.whitening import Whitening
 
 # Small samples gain most from more folds, and can afford them.
 _FEW_FOLDS, _MANY_FOLDS, _SMALL = 4, 8, 4000
-_FIRST_CHECK, _BETWEEN_INTERRUPTS, _FEWEST_STEPS = 16, 40, (250, 2000)
+_FIRST_CHECK, _FEWEST_STEPS = 16, (250, 2000)
 # In standard errors: how far kinks are rounded, and what gain shows that a map bends.
 _ROUNDING, _SIGNIFICANT = 2.0, 2.0
 # With KL, the logarithm of the most that a target's mass may exceed its rough one by.
@@ -88,8 +88,11 @@ def _stop_early(
     linear, linear_members = best, members = _check(learners)
     lowest, steps, goal, gain = [best.value], 0, float(_FIRST_CHECK), np.inf
     fewest = np.clip(learners[0].count / 5, *_FEWEST_STEPS)
+    # Ctrl-C is heard between bursts of steps.
+    work = learners[0].adam.weights.size * learners[0].batch
+    burst = int(np.clip(5e8 / work, 1, 40))
     while progress.left > 0 and gain > tol:
-        while count := min(round(goal) - steps, _BETWEEN_INTERRUPTS, progress.left):
+        while count := min(round(goal) - steps, burst, progress.left):
             for_row_ranges(partial(_train, learners, count), len(learners), 1e8)
             for _ in range(count):
                 progress.record(gain)

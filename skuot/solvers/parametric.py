@@ -36,15 +36,18 @@ class Landing:
     received: Array
     log_mass: float
 
+    def _standard(self, images: Array) -> Array:
+        """Centred and of unit length, as the solver expects. The plan is the same."""
+        mean = self.sent @ self.images
+        spread = np.sqrt(2 * self.sent @ half_squared_norm(self.images - mean))
+        return (images - mean) / max(spread, 1e-6)
+
     @cached_property
     def _solution(self) -> Solution:
-        hard = make_divergence("kl", np.inf)
+        hard, images = make_divergence("kl", np.inf), self._standard(self.images)
         sides = (
             Side(points, shares, half_squared_norm(points), hard)
-            for points, shares in (
-                (self.images, self.sent),
-                (self.targets, self.received),
-            )
+            for points, shares in ((images, self.sent), (self.targets, self.received))
         )
         settings = _PLAN_EPSILON, 0.0, _PLAN_TOLERANCE, Progress(100_000)
         solution = solve_entropic(Problem(*sides), *settings)
@@ -73,7 +76,7 @@ class Landing:
 
     def average(self, images: Array, values: Array) -> Array:
         """The mean of per-target ``values`` over the partners of each image."""
-        return self._solution.potential.average(images, values)
+        return self._solution.potential.average(self._standard(images), values)
 
 
 def effective_size(a: Array, b: Array) -> float:
