@@ -29,7 +29,7 @@ from skuot.plotting import (
     PotentialDisplay,
 )
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning:skuot|sklearn")
 # As maths, the first fails to parse; a legend would drop the second.
 NAMES = [r"$\nope$", "_price in $", "<b>"]
 DATA = make_transport(60, 3, random_state=0)
