@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skuot._typing import Array
-from skuot.frame import Sample
 from skuot.inverse.blocks import Blocks
 from skuot.inverse.factorised import Products, pair_products
 from skuot.inverse.loss import Margin
 from skuot.inverse.metric import Gram, Metric, moments
 from skuot.inverse.products import inner
 from skuot.pairwise import softmax_rows
+from skuot.sample import Sample
 
 BASES = ("bilinear", "squared-difference", "absolute-difference")
 # What is left of a feature below this share of its mean square is rounding.

@@ -11,38 +11,10 @@ import numpy as np
 
 from skuot._typing import Array
 from skuot.divergences import make_divergence
-from skuot.plans import Merge
+from skuot.sample import Sample
 from skuot.solvers.problem import Problem, Side, half_squared_norm
 
 _SCALES = (1e-100, 1e100)
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Distinct points of positive weight, in an order that ignores the caller's."""
-
-    points: Array
-    weights: Array
-    merge: Merge
-
-    @classmethod
-    def of(cls, rows: Array, weights: Array) -> "Sample":
-        """Drop the rows of weight zero and merge the duplicates."""
-        kept = np.flatnonzero(weights > 1e-290 * weights.max())
-        # Equal rows have equal keys. Unequal ones rarely do, and that is harmless.
-        mixer = np.sqrt(np.arange(2, 2 + rows.shape[1]) + np.pi)
-        keys = np.einsum("ij,j->i", rows, mixer)
-        order = kept[np.argsort(keys[kept])]
-        points, fresh = rows.take(order, axis=0), np.ones(len(order), bool)
-        twins = np.flatnonzero(np.diff(keys[order]) == 0)
-        fresh[twins + 1] = (points[twins] != points[twins + 1]).any(axis=1)
-        groups = np.cumsum(fresh) - 1
-        merged = np.bincount(groups, weights[order])
-        index, shares = np.zeros(len(rows), np.int64), np.zeros(len(rows))
-        index[order], shares[order] = groups, weights[order] / merged[groups]
-        return cls(
-            points[fresh] if twins.size else points, merged, Merge(index, shares)
-        )
 
 
 def _centre(sample: Sample) -> tuple[Array, Array, Array, float]:

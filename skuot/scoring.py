@@ -3,9 +3,10 @@
 import numpy as np
 
 from skuot._typing import Array
-from skuot.frame import Frame, Sample, pose
+from skuot.frame import Frame, pose
 from skuot.potentials.base import Potential
 from skuot.potentials.quadratic import gaussian_map
+from skuot.sample import Sample
 from skuot.solvers.folds import Estimate
 from skuot.solvers.reweighting import entropic_masses
 

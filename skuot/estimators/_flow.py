@@ -10,9 +10,9 @@ from sklearn.utils.validation import validate_data
 
 from skuot._typing import Array
 from skuot.estimators._validation import check_weights
-from skuot.frame import Sample
 from skuot.inverse.evolution import effective_size
 from skuot.inverse.metric import moments
+from skuot.sample import Sample
 
 MOST_TERMS = 10_000
 MOST_FEATURE_VALUES = 10**9

@@ -15,9 +15,10 @@ from skuot._typing import Array
 from skuot.estimators._fitting import all_or_nothing, track, warn_if_unconverged
 from skuot.estimators._samples import check_domain, read_samples
 from skuot.estimators._validation import COUNT
-from skuot.frame import Frame, Sample, pose
+from skuot.frame import Frame, pose
 from skuot.pairwise import usable_device
 from skuot.plans import Plan
+from skuot.sample import Sample
 from skuot.scoring import held_out_score
 from skuot.solvers.problem import Problem
 from skuot.solvers.progress import Progress

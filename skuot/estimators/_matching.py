@@ -28,7 +28,6 @@ from skuot.estimators._validation import (
     POSITIVE_OR_INFINITE,
     check_rho,
 )
-from skuot.frame import Sample
 from skuot.inverse.fitted import FittedCost
 from skuot.inverse.loss import Loss, Market
 from skuot.inverse.matches import Matches
@@ -37,6 +36,7 @@ from skuot.inverse.summary import Summary
 from skuot.pairwise import usable_device
 from skuot.penalties import NuclearNorm, Penalty, Support
 from skuot.plans import MAX_DENSE_ENTRIES, Plan
+from skuot.sample import Sample
 from skuot.solvers.optimality import Estimate
 from skuot.solvers.progress import Progress
 from skuot.solvers.sista import solve_forward

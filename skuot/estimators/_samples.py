@@ -11,7 +11,7 @@ from sklearn.utils.validation import _get_feature_names, validate_data
 
 from skuot._typing import Array
 from skuot.estimators._validation import check_weights
-from skuot.frame import Sample
+from skuot.sample import Sample
 
 REFERENCE_SIZE = 512
 _THREE_WAYS = (

@@ -9,8 +9,8 @@ from sklearn.model_selection import check_cv
 
 from skuot._typing import Array
 from skuot.estimators._samples import check_domain
-from skuot.frame import Sample
 from skuot.model_selection import DomainKFold
+from skuot.sample import Sample
 from skuot.solvers.folds import Part, split
 
 Splits = list[tuple[Part, Part]]

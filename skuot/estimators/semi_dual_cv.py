@@ -205,7 +205,8 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
     def _solve(
         self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
     ) -> tuple[Solution, float]:
-        paths, splits = self._paths(problem, frame), vars(self).pop("_splits")
+        paths, splits = self._paths(problem, frame), self._splits
+        del self._splits
         problems = folds(problem, frame, splits, self.device)
         with tqdm(problems, "folds", len(splits[0]), disable=not self.verbose) as bar:
             best, scores = race(paths, iter(bar), self.n_jobs)

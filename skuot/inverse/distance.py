@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from skuot._typing import Array
-from skuot.frame import Sample
+from skuot.sample import Sample
 
 MOST_SCORED_POINTS = 4000
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from skuot._typing import Array
-from skuot.frame import Sample
 from skuot.inverse.landscapes import Terms
 from skuot.inverse.loss import Loss, Margin, Market, State
 from skuot.inverse.metric import Gram, Metric, moments
 from skuot.inverse.snapshots import FixedKernel, self_potential
 from skuot.pairwise import softmax_rows
+from skuot.sample import Sample
 from skuot.solvers.problem import half_squared_norm
 
 

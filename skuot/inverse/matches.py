@@ -7,11 +7,11 @@ import numpy as np
 
 from skuot._typing import Array
 from skuot.bases import Basis, Bilinear, Custom
-from skuot.frame import Sample
 from skuot.inverse.curvature import Profile, invert
 from skuot.inverse.loss import Clearing, Loss, Market
 from skuot.inverse.metric import Gram
 from skuot.inverse.products import inner
+from skuot.sample import Sample
 
 _CHUNK_ENTRIES = 2**22
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from skuot._typing import Array
-from skuot.frame import Sample
+from skuot.sample import Sample
 
 # Eigenvalues of a correlation matrix below this are taken for zero.
 COLLINEAR = 1e-11

@@ -10,13 +10,13 @@ from scipy.linalg import block_diag
 from sklearn.cluster import kmeans_plusplus
 
 from skuot._typing import Array
-from skuot.frame import Sample
 from skuot.inverse.evolution import Evolution, Series
 from skuot.inverse.landscapes import Landscape, Terms, proximal_step
 from skuot.inverse.loss import Loss
 from skuot.inverse.metric import Gram, moments
 from skuot.pairwise import top_k
 from skuot.penalties import GroupNorm, Penalty
+from skuot.sample import Sample
 from skuot.solvers.optimality import Estimate
 from skuot.solvers.problem import half_squared_norm
 from skuot.solvers.progress import Progress

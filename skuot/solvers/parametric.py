@@ -89,7 +89,10 @@ def linear_map(
 ) -> tuple[Array, Array, Quadratic]:
     """The Gaussian map's means and matrix, with a ridge only if points are few."""
     ridge = 1e-3 * min(2 * x.shape[1] / effective_size(a, b), 1) ** 4
-    return gaussian_map(x, a, y, b, ridge)
+    source_mean, target_mean, matrix = gaussian_map(x, a, y, b, ridge)
+    if len(y) == 1 < len(x):  # The map is constant, but the matrix must be invertible.
+        matrix = matrix.affine(0.0, 1e-3)
+    return source_mean, target_mean, matrix
 
 
 def first_stretch(

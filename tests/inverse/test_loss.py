@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from skuot.bases import BASES, make_basis
-from skuot.frame import Sample
 from skuot.inverse.curvature import Profile
 from skuot.inverse.evolution import Evolution, Series
 from skuot.inverse.landscapes import Terms
 from skuot.inverse.matches import Matches
+from skuot.sample import Sample
 from skuot.solvers.progress import Progress
 from skuot.solvers.sista import solve_forward
 
