@@ -62,6 +62,8 @@ def warn_if_unconverged(
     if error <= tol:
         return
     remedy = "Raise max_iter" if progress.left <= 0 else "It has stalled: raise tol"
+    if progress.left > 0 and error == np.inf:
+        remedy = "It has broken down: try milder parameters, or another model"
     warnings.warn(
         f"{type(estimator).__name__} stopped after {len(progress.history)} iterations "
         f"with an error of {error:.2g}, above tol={tol:.2g}. {remedy}.{hint}",

@@ -20,6 +20,7 @@ from skuot.solvers.marginals import Balance, Marginals
 from skuot.solvers.problem import Problem, half_squared_norm
 from skuot.solvers.solution import Solution, Start, require_mass
 
+_MOST_DRIFT = 100.0
 # A target that keeps less of its weight than this still counts as if it kept this.
 _LEAST_COUNTED_RATIO = 1e-3
 # An exact step costs a target about this many passes. So few pairs are cheap anyway.
@@ -174,6 +175,10 @@ class EntropicObjective:
             return (heights - t) / epsilon + marginals.columns.log_shares
 
         if marginals.exponential:
+            # Nothing holds t's constant, and a large one would take the plan's digits.
+            heaviest = marginals.columns.shares.argmax()
+            if abs(drift := heights[heaviest] - t[heaviest]) > _MOST_DRIFT:
+                t = t + drift
             # The rows' masses are exponential in their log-sum-exp: one pass will do.
             rate = 1 / marginals.rows.temperature
             log_weights = marginals.rows.log_shares + self._offsets * rate

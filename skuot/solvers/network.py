@@ -4,6 +4,7 @@ Each of a few networks trains without one fold of the points. They stop together
 their folds' semi-dual is least, and the potential is their mean.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,10 +16,11 @@ from skuot.potentials.network import Layers
 from skuot.potentials.quadratic import Quadratic
 from skuot.solvers.folds import Estimate, Part, split
 from skuot.solvers.learner import PIECES, RIDGES, Fold, Learner
+from skuot.solvers.marginals import Marginals
 from skuot.solvers.parametric import conclude, duals, effective_size, linear_map
 from skuot.solvers.problem import Problem, Side
 from skuot.solvers.progress import Progress
-from skuot.solvers.reweighting import rough_masses, surplus
+from skuot.solvers.reweighting import rough_masses, shares_at, surplus
 from skuot.solvers.solution import Solution
 from skuot.solvers.whitening import Whitening
 
@@ -156,4 +158,8 @@ def solve_network(
         # f* overshoots at a lone target, whose mass would then rescale all the others.
         excess, width = surplus(problem.target, masses[1], t)
         t = t - np.maximum(excess - _GREATEST_SURPLUS * width, 0)
-    return conclude(problem, potential, r, t, gain)
+    solution = conclude(problem, potential, r, t, gain)
+    # Under a penalty far stiffer than f is accurate, one source takes all the mass.
+    sent, rough = shares_at(Marginals(problem), r, t)[0], masses[0] / masses[0].sum()
+    collapsed = (sent > np.maximum(0.5, 4 * rough)).any()
+    return replace(solution, error=np.inf) if collapsed else solution

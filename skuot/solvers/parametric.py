@@ -39,8 +39,10 @@ class Landing:
     def _standard(self, images: Array) -> Array:
         """Centred and of unit length, as the solver expects. The plan is the same."""
         mean = self.sent @ self.images
-        spread = np.sqrt(2 * self.sent @ half_squared_norm(self.images - mean))
-        return (images - mean) / max(spread, 1e-6)
+        squares = 2 * half_squared_norm(self.images - mean)
+        # If one image has nearly all the mass, the others must still be within reach.
+        variance = max(self.sent @ squares, squares.max() / 1e4, 1e-12)
+        return (images - mean) / np.sqrt(variance)
 
     @cached_property
     def _solution(self) -> Solution:

@@ -184,3 +184,12 @@ class TestDegenerateShapes:
 def test_samples_out_of_reach_are_refused(kind):
     with pytest.raises(ValueError, match="No mass is transported"):
         build(kind, 0.1, rho=0.1).fit([[0], [1]], [[100], [101]])
+
+
+@pytest.mark.parametrize("constant", [1e6, -1e6])
+def test_a_drifting_constant_leaves_the_plan_its_marginals(constant, rng):
+    X, Y = rng.normal(size=(5, 1)), np.array([[0.0], [1.0]])
+    model = SinkhornUOT(3e-9, warm_start=True).fit(X, Y, target_weight=[1, 1e-20])
+    model._solution.start.columns[:] += constant
+    plan = model.fit(X, Y, target_weight=[1, 1e-20]).plan_
+    assert_allclose(plan.sum(axis=1), 0.2, rtol=1e-5)

@@ -207,3 +207,11 @@ def test_stopping_short_warns(model):
 def test_refusals(parameters, d, message, rng):
     with pytest.raises(ValueError, match=message):
         SemiDualUOT(**parameters).fit(*rng.normal(size=(2, 5, d)))
+
+
+def test_masses_that_collapse_on_one_source_warn_and_keep_a_finite_plan(rng):
+    X, Y = rng.normal(size=(20, 20)), rng.normal(size=(5, 20))
+    model = SemiDualUOT(model="network", rho=(1e-3, np.inf), max_iter=400, tol=1e9)
+    with pytest.warns(ConvergenceWarning, match="broken down"):
+        model.fit(X, Y)
+    assert_allclose(model.plan_.sum(axis=0), 0.2, rtol=1e-4)
