@@ -22,7 +22,7 @@ from skuot.sample import Sample
 from skuot.scoring import held_out_score
 from skuot.solvers.problem import Problem
 from skuot.solvers.progress import Progress
-from skuot.solvers.solution import Solution, Start
+from skuot.solvers.solution import Solution
 
 # Farther out, in units of the sample's spread, squared distances can overflow.
 _FARTHEST = 1e100
@@ -46,7 +46,7 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
 
     @abstractmethod
     def _solve(
-        self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
+        self, problem: Problem, frame: Frame, progress: Progress, prepared: Any, /
     ) -> tuple[Solution, float]:
         """Resolve the parameters, and return the solution and its tolerance."""
 
@@ -103,9 +103,10 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         source, target = read_samples(
             self, X, y, sample_weight, target_weight, sample_domain, fitting=True
         )
+        prepared = self._prepare(source, target, sample_domain)
         frame, problem, constant = pose(source, target, *margins)
         with track(self, self.max_iter) as progress:
-            solution, tol = self._solve(problem, frame, progress, self._start(target))
+            solution, tol = self._solve(problem, frame, progress, prepared)
         warn_if_unconverged(self, solution.error, tol, progress)
 
         self._frame, self._solution, self._target = frame, solution, target
@@ -115,8 +116,11 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         self.cost_ = frame.unit * (solution.cost + constant)
         return self
 
-    def _start(self, target: Sample) -> Start | None:
-        """The last solution, if it is wanted and its unknowns are this target's."""
+    def _prepare(self, source: Sample, target: Sample, sample_domain: Any) -> Any:
+        """What ``_solve`` needs from the caller's samples, which it does not see.
+
+        Here, the last solution, if it is wanted and its unknowns are this target's.
+        """
         if getattr(self, "warm_start", False) and hasattr(self, "_target"):
             same = np.array_equal(target.points, self._target.points)
             return self._solution.start if same else None

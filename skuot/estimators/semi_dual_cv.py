@@ -1,7 +1,7 @@
 """The semi-dual map whose model, λ and ε are chosen on held-out points."""
 
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,18 +9,17 @@ from sklearn.utils import check_random_state
 from tqdm import tqdm
 
 from skuot.estimators._convex import ConvexMap
-from skuot.estimators._fitting import all_or_nothing
 from skuot.estimators._map import BaseMap, TransferMixin
 from skuot.estimators._race import folds, race
-from skuot.estimators._samples import read_samples
-from skuot.estimators._splits import read_splits
+from skuot.estimators._splits import Splits, read_splits
 from skuot.estimators._validation import AUTO, check_rho
 from skuot.estimators.semi_dual import MOST_FEATURES, SemiDualUOT
 from skuot.frame import Frame
+from skuot.sample import Sample
 from skuot.solvers.parametric import least_stretch
 from skuot.solvers.problem import Problem
 from skuot.solvers.progress import Progress
-from skuot.solvers.solution import Solution, Start
+from skuot.solvers.solution import Solution
 
 _SHARED = ("rho", "divergence", "max_iter", "random_state")
 _EPSILONS = 0.1 * 3.0 ** -np.arange(5)
@@ -136,32 +135,12 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
         self.verbose = verbose
         self.device = device
 
-    @all_or_nothing
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike | None = None,
-        *,
-        sample_weight: ArrayLike | None = None,
-        target_weight: ArrayLike | None = None,
-        sample_domain: ArrayLike | None = None,
-    ) -> Self:
-        """Choose the settings, and fit to all the rows. See :meth:`SemiDualUOT.fit`.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
-        weights = {"sample_weight": sample_weight, "target_weight": target_weight}
-        samples = read_samples(
-            self, X, y, sample_weight, target_weight, sample_domain, fitting=True
-        )
+    def _prepare(
+        self, source: Sample, target: Sample, sample_domain: Any
+    ) -> tuple[Splits, Splits]:
         rng, drawn = check_random_state(self.random_state), self.reference is not None
         cv = 5 if self.cv is None else self.cv
-        # Splitters speak of the caller's rows, which `_solve` no longer sees.
-        self._splits = read_splits(cv, *samples, sample_domain, drawn, rng)
-        return super().fit(X, y, **weights, sample_domain=sample_domain)
+        return read_splits(cv, source, target, sample_domain, drawn, rng)
 
     def _margins(self) -> tuple[str, tuple[float, float]]:
         return self.divergence, check_rho(self.rho)
@@ -203,10 +182,13 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
         return paths
 
     def _solve(
-        self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
+        self,
+        problem: Problem,
+        frame: Frame,
+        progress: Progress,
+        splits: tuple[Splits, Splits],
     ) -> tuple[Solution, float]:
-        paths, splits = self._paths(problem, frame), self._splits
-        del self._splits
+        paths = self._paths(problem, frame)
         problems = folds(problem, frame, splits, self.device)
         with tqdm(problems, "folds", len(splits[0]), disable=not self.verbose) as bar:
             best, scores = race(paths, iter(bar), self.n_jobs)

@@ -4,7 +4,7 @@
 ``sweeper`` serves solvers that repeat them while only b changes.
 """
 
-from skuot.pairwise.select import top_k
+from skuot.pairwise.select import nearest, top_k
 from skuot.pairwise.stream import DEVICES, open_stream, softmax_rows, usable_device
 from skuot.pairwise.sweeper import Sweep, Sweeper
 
@@ -12,6 +12,7 @@ __all__ = [
     "DEVICES",
     "Sweep",
     "Sweeper",
+    "nearest",
     "open_stream",
     "softmax_rows",
     "top_k",

@@ -72,3 +72,9 @@ def top_k(
 
     for_row_ranges(task, len(u), v.size + 20 * len(v))
     return columns, scores
+
+
+def nearest(points: Array, others: Array) -> Array:
+    """The row of ``others`` that is nearest to each point."""
+    bias = -np.einsum("ij,ij->i", others, others) / 2
+    return top_k(points, others, bias, 1)[0][:, 0]

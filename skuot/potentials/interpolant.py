@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skuot._typing import Array
-from skuot.pairwise import top_k
+from skuot.pairwise import nearest
 from skuot.plans import SparseMatrix
 from skuot.potentials.max_affine import MaxAffine
 from skuot.potentials.quadratic import Quadratic
@@ -15,10 +15,6 @@ from skuot.solvers.problem import half_squared_norm
 # Nearer than this to the anchors' convex hull, a point counts as inside.
 _ON_THE_HULL = 1e-9
 _PENALTY = 1e-6
-
-
-def _nearest(points: Array, others: Array) -> Array:
-    return top_k(points, others, -half_squared_norm(others), 1)[0][:, 0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,14 +36,14 @@ class Interpolant(MaxAffine):
         tops, slopes = self.bend(x, self.tie)
         if not self.softness:
             # An anchor often lies on a kink, where its own slope must win the tie.
-            own = _nearest(x, self.anchors)
+            own = nearest(x, self.anchors)
             heights = np.einsum("ij,ij->i", x, self.slopes[own]) + self.intercepts[own]
             tied = heights >= tops - self.tie
             slopes[tied] = self.slopes[own[tied]]
         return self.strong_convexity * x + slopes
 
     def average(self, x: Array, values: Array, device: str = "cpu") -> Array:
-        return (self.destinations @ values)[_nearest(self.gradient(x), self.images)]
+        return (self.destinations @ values)[nearest(self.gradient(x), self.images)]
 
     def greatest(self, x: Array) -> Array:
         """The greatest potential of the class with the same tangents, at each row."""

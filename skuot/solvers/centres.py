@@ -4,8 +4,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from skuot._typing import Array
-from skuot.pairwise import top_k
-from skuot.solvers.problem import Side, half_squared_norm
+from skuot.pairwise import nearest
+from skuot.solvers.problem import Side
 
 _LLOYD_STEPS = 8
 
@@ -23,9 +23,9 @@ def place_centres(side: Side, count: int | None) -> Array:
         centres = np.vstack([centres, x[np.argmax(weights * squares)]])
         squares = np.minimum(squares, cdist(x, centres[-1:], "sqeuclidean")[:, 0])
     for _ in range(_LLOYD_STEPS):
-        nearest = top_k(x, centres, -half_squared_norm(centres), 1)[0][:, 0]
-        masses = np.bincount(nearest, weights, len(centres))
-        sums = [np.bincount(nearest, weights * column, len(centres)) for column in x.T]
+        cells = nearest(x, centres)
+        masses = np.bincount(cells, weights, len(centres))
+        sums = [np.bincount(cells, weights * column, len(centres)) for column in x.T]
         centres = np.transpose(sums)[masses > 0] / masses[masses > 0, None]
     return centres
 

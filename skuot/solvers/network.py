@@ -16,11 +16,16 @@ from skuot.potentials.network import Layers
 from skuot.potentials.quadratic import Quadratic
 from skuot.solvers.folds import Estimate, Part, split
 from skuot.solvers.learner import PIECES, RIDGES, Fold, Learner
-from skuot.solvers.marginals import Marginals
-from skuot.solvers.parametric import conclude, duals, effective_size, linear_map
+from skuot.solvers.parametric import (
+    Landing,
+    conclude,
+    duals,
+    effective_size,
+    linear_map,
+)
 from skuot.solvers.problem import Problem, Side
 from skuot.solvers.progress import Progress
-from skuot.solvers.reweighting import rough_masses, shares_at, surplus
+from skuot.solvers.reweighting import rough_masses, surplus
 from skuot.solvers.solution import Solution
 from skuot.solvers.whitening import Whitening
 
@@ -160,6 +165,7 @@ def solve_network(
         t = t - np.maximum(excess - _GREATEST_SURPLUS * width, 0)
     solution = conclude(problem, potential, r, t, gain)
     # Under a penalty far stiffer than f is accurate, one source takes all the mass.
-    sent, rough = shares_at(Marginals(problem), r, t)[0], masses[0] / masses[0].sum()
+    assert isinstance(solution.plan, Landing)
+    sent, rough = solution.plan.sent, masses[0] / masses[0].sum()
     collapsed = (sent > np.maximum(0.5, 4 * rough)).any()
     return replace(solution, error=np.inf) if collapsed else solution
