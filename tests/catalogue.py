@@ -63,7 +63,10 @@ def draw_snapshots(n, d, rng):
     return Data(X * np.exp(-time[:, None] / 2), time)
 
 
-def map_calls(model, X, y):
+def map_calls(model, X, y, sources=slice(None), targets=slice(None)):
+    """``sources`` and ``targets`` say how the fit's rows were shuffled."""
+    values = np.cos(np.arange(model.plan_.shape[1]))[targets]
+    back = np.argsort(np.arange(model.plan_.shape[0])[sources])
     calls = {
         name: partial(getattr(model, name), points)
         for name, points in (
@@ -77,11 +80,11 @@ def map_calls(model, X, y):
     }
     if hasattr(model, "potential_bounds"):  # The upper one may be infinite.
         calls["potential_bounds"] = lambda: model.potential_bounds(X)[0]
-    if hasattr(model, "transfer"):
-        calls["transfer"] = lambda: model.transfer(X, np.ones(model.plan_.shape[1]))
-    if hasattr(model, "plan_"):
-        calls["plan_ @"] = lambda: np.sort(model.plan_ @ np.ones(model.plan_.shape[1]))
-    return calls | {"score": partial(model.score, X, y)}
+    return calls | {
+        "transfer": partial(model.transfer, X, values),
+        "plan_ @": lambda: (model.plan_ @ values)[back],
+        "score": partial(model.score, X, y),
+    }
 
 
 def matching_calls(model, X, y):
@@ -91,7 +94,7 @@ def matching_calls(model, X, y):
             name: partial(getattr(model, name), X, y)
             for name in ("cost", "coupling", "score")
         },
-        "summary": lambda: model.summary(refit=True).table.coef,
+        "summary": lambda: model.summary(refit=model.penalty != "nuclear").table.coef,
     }
     if model.basis == "bilinear":
         calls["saliency"] = lambda: model.saliency().shares
@@ -157,8 +160,8 @@ class Entry:
     def predict(self, model, data):
         return next(iter(self.family.calls(model, *data).values()))()
 
-    def results(self, model, data):
-        calls = self.family.calls(model, *data)
+    def results(self, model, data, *shuffles):
+        calls = self.family.calls(model, *data, *shuffles)
         return {name: np.asarray(call()) for name, call in calls.items()}
 
 
@@ -167,6 +170,8 @@ _gravity = partial(GravityOT, origin=0, destination=1)
 ENTRIES = [
     Entry("sinkhorn", MAP, SinkhornUOT(), 1000),
     Entry("sinkhorn-kl", MAP, SinkhornUOT(0.01, rho=0.5), 1000),
+    Entry("sinkhorn-chi2", MAP, SinkhornUOT(0.02, rho=0.5, divergence="chi2"), 1000),
+    Entry("sinkhorn-tv", MAP, SinkhornUOT(0.02, rho=0.5, divergence="tv"), 1000),
     Entry("smoothed", MAP, SemiDualUOT(epsilon=0.02), 1000),
     Entry("smoothed-kl", MAP, SemiDualUOT(epsilon=0.02, rho=0.5), 1000),
     Entry("exact", MAP, SemiDualUOT(), 300, exact=True),
@@ -174,6 +179,7 @@ ENTRIES = [
     Entry(
         "smoothness", MAP, SemiDualUOT(0.3, smoothness=2.0, rho=0.5), 100, exact=True
     ),
+    Entry("translation", MAP, SemiDualUOT(0.8, smoothness=0.8), 1000),
     Entry("lipschitz", MAP, SemiDualUOT(lipschitz=1.0), 100, exact=True),
     Entry(
         "variable-metric", MAP, SemiDualUOT(solver="variable-metric"), 100, exact=True
@@ -192,10 +198,20 @@ ENTRIES = [
         300,
         "rotation",
     ),
+    Entry(
+        "inverse-squared",
+        MATCHING,
+        InverseOT(basis="squared-difference"),
+        1000,
+        "rotation",
+    ),
+    Entry("inverse-custom", MATCHING, InverseOT(basis=np.multiply), 300, "rotation"),
+    Entry("inverse-nuclear", MATCHING, InverseOT(penalty="nuclear"), 1000, "rotation"),
     Entry("inverse-cv", MATCHING, InverseOTCV(), 500, "rotation order weights"),
     Entry("gravity", GRAVITY, _gravity(), 30_000, "weights"),
     Entry("gravity-l1", GRAVITY, _gravity(0.01), 30_000, "rotation weights"),
     Entry("jko", FLOW, InverseJKO(), 1000, "rotation", 1e-3),
+    Entry("jko-varying", FLOW, InverseJKO(time_varying=True), 1000, "rotation", 1e-3),
     Entry("jko-quadratic", FLOW, InverseJKO(0, basis="quadratic"), 1000, "", 1e-3),
 ]
 BY_NAME = {entry.name: entry for entry in ENTRIES}

@@ -55,8 +55,8 @@ def assert_close(entry, found, expected, label=""):
     assert_allclose(found, expected, atol=entry.accuracy * size, err_msg=label)
 
 
-def assert_same(entry, model, test, expected, exactly=True):
-    found = entry.results(model, test)
+def assert_same(entry, model, test, expected, exactly=True, shuffles=()):
+    found = entry.results(model, test, *shuffles)
     assert found.keys() == expected.keys()
     for name, value in expected.items():
         assert np.isfinite(value).all()
@@ -102,7 +102,9 @@ def test_row_order(entry, rng):
     train, test, _, expected = baseline(entry)
     rows, others = (rng.permutation(len(train.X)) for _ in range(2))
     shuffled = train.X[rows], train.y[others if entry.family is MAP else rows]
-    assert_same(entry, entry.new().fit(*shuffled), test, expected, exactly=False)
+    shuffles = (rows, others) if entry.family is MAP else ()
+    model = entry.new().fit(*shuffled)
+    assert_same(entry, model, test, expected, exactly=False, shuffles=shuffles)
 
 
 @over("rotation")

@@ -1,4 +1,4 @@
-"""Fits pickled by each release still open, and give what they gave.
+"""Fits stored by each release still open, and give what they gave.
 
 ``python -m tests.test_releases`` writes those of the current version.
 """
@@ -6,28 +6,37 @@
 import pickle
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import skuot
-from tests.catalogue import ENTRIES, GRAVITY, MAP
+from tests.catalogue import BY_NAME, ENTRIES, GRAVITY, MAP
 
 FOLDER = Path(__file__).with_name("releases")
+LOADERS = {
+    ".pickle": lambda file: pickle.loads(file.read_bytes()),
+    ".joblib": joblib.load,
+}
+FILES = sorted(FOLDER.iterdir())
 
 
-@pytest.mark.parametrize("file", sorted(FOLDER.glob("*.pickle")), ids=lambda f: f.stem)
-@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
-def test_an_old_fit_gives_the_same(file, entry):
-    fits = pickle.loads(file.read_bytes())
-    if entry.name not in fits:
-        pytest.skip("it is newer than that release")
-    model, data, expected = fits[entry.name]
-    found = entry.results(model, data)
-    for name, value in expected.items():
-        tolerance = entry.accuracy * np.abs(value).max(initial=0)
-        assert_allclose(found[name], value, atol=tolerance, err_msg=name)
-    assert model.fit(*data) is model
+def test_every_release_is_stored_both_ways():
+    assert {"0.1.0.pickle", "0.1.0.joblib"} <= {file.name for file in FILES}
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
+def test_old_fits_give_the_same(file):
+    for name, (model, data, expected) in LOADERS[file.suffix](file).items():
+        entry = BY_NAME[name]
+        found = entry.results(model, data)
+        for method, value in expected.items():
+            tolerance = entry.accuracy * np.abs(value).max(initial=0)
+            label = f"{name}: {method}"
+            assert_allclose(found[method], value, atol=tolerance, err_msg=label)
+        assert model.get_params().keys() == entry.template.get_params().keys()
+        assert model.fit(*data) is model
 
 
 if __name__ == "__main__":
@@ -36,5 +45,5 @@ if __name__ == "__main__":
         data = entry.draw({MAP: 12, GRAVITY: 16}.get(entry.family, 30), 2, 0)
         model = entry.new().fit(*data)
         fits[entry.name] = model, tuple(data), entry.results(model, data)
-    FOLDER.mkdir(exist_ok=True)
     (FOLDER / f"{skuot.__version__}.pickle").write_bytes(pickle.dumps(fits, protocol=5))
+    joblib.dump(fits, FOLDER / f"{skuot.__version__}.joblib", compress=3)
