@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from skuot import _stored  # noqa: F401
 from skuot.estimators.gravity import GravityOT
 from skuot.estimators.inverse_jko import InverseJKO
 from skuot.estimators.inverse_ot import InverseOT

@@ -1,11 +1,12 @@
 """Whether an ℓ1 penalty can find the support of a cost."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 from scipy.optimize import lsq_linear
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
@@ -62,7 +63,7 @@ def _certificate(hessian: Array, theta: Array) -> Certificate:
     return Certificate(z.reshape(theta.shape), margin)
 
 
-def dual_certificate(estimator: Any) -> Certificate:
+def dual_certificate(estimator: BaseEstimator) -> Certificate:
     """The certificate of a fit's own support, from the Hessian of its sample loss.
 
     Parameters

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from skuot._typing import Array
 
@@ -14,6 +15,7 @@ def dask_backend(**options: Any) -> Any:
 
     joblib parks each large argument on one worker, and the search is cancelled if that
     one dies. Here arguments travel with their task, which the scheduler can rerun.
+    A task that keeps killing its workers raises Dask's ``KilledWorker``.
 
     Parameters
     ----------
@@ -44,11 +46,21 @@ def dask_backend(**options: Any) -> Any:
             self.call_data_futures = {}
             super().stop_call()
 
+        def submit(self, func: Any, callback: Any = None) -> Any:
+            # joblib never hears of a task that the scheduler gives up, and would wait.
+            def report(done: Any) -> None:
+                if error := done.exception():
+                    callback(error)
+
+            future = super().submit(func, callback)
+            future.add_done_callback(report)
+            return future
+
     return Backend(**options)
 
 
 def transform_blocks(
-    estimator: Any, X: Any, *, method: str = "transform", **arguments: Any
+    estimator: BaseEstimator, X: Any, *, method: str = "transform", **arguments: Any
 ) -> Any:
     """Call a fitted estimator on each block of rows, lazily.
 

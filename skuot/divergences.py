@@ -4,6 +4,7 @@ Throughout, ``t`` is a value of f - q or f* - q and ``ratio`` is transported ove
 given mass. All are in the units of the cost.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,6 +13,7 @@ import numpy as np
 from scipy.special import wrightomega
 
 from skuot._typing import Array
+from skuot.pairwise.tiles import dot
 
 
 class Divergence(Protocol):
@@ -31,8 +33,8 @@ class Divergence(Protocol):
     def conjugate(self, t: Array) -> Array:
         """φ*(t)."""
 
-    def log_ratio(self, t: Array, blur: float = 0.0) -> Array:
-        """log s, where φ'(s) + blur * log s = t. Without blur, s is φ*'(t)."""
+    def log_ratio(self, t: Array, epsilon: float = 0.0) -> Array:
+        """log s, where φ'(s) + ε log s = t. If ε is 0, s is φ*'(t)."""
 
     def curvature(self, t: Array) -> Array:
         """φ*''(t), within ``bounds``."""
@@ -57,8 +59,8 @@ class KullbackLeibler:
     def conjugate(self, t: Array) -> Array:
         return t if self.rho == np.inf else self.rho * np.expm1(t / self.rho)
 
-    def log_ratio(self, t: Array, blur: float = 0.0) -> Array:
-        return t / (self.rho + blur)
+    def log_ratio(self, t: Array, epsilon: float = 0.0) -> Array:
+        return t / (self.rho + epsilon)
 
     def curvature(self, t: Array) -> Array:
         return np.exp(t / self.rho) / self.rho
@@ -83,11 +85,11 @@ class ChiSquared:
         t = np.maximum(t, -self.rho)
         return t + t**2 / (2 * self.rho)
 
-    def log_ratio(self, t: Array, blur: float = 0.0) -> Array:
-        if blur == 0:
+    def log_ratio(self, t: Array, epsilon: float = 0.0) -> Array:
+        if epsilon == 0:
             return np.log(np.maximum(1 + t / self.rho, 1e-300))
-        offset = np.log(self.rho / blur)
-        argument = (t + self.rho) / blur + offset
+        offset = np.log(self.rho / epsilon)
+        argument = (t + self.rho) / epsilon + offset
         omega = wrightomega(argument)
         # log ω = argument - ω, which keeps its digits where ω underflows.
         large = np.log(np.maximum(omega, 1.0))
@@ -113,10 +115,10 @@ class TotalVariation:
     def conjugate(self, t: Array) -> Array:
         return np.maximum(t, -self.rho)
 
-    def log_ratio(self, t: Array, blur: float = 0.0) -> Array:
-        if blur == 0:
+    def log_ratio(self, t: Array, epsilon: float = 0.0) -> Array:
+        if epsilon == 0:
             return np.zeros_like(t)
-        return (t - np.clip(t, -self.rho, self.rho)) / blur
+        return (t - np.clip(t, -self.rho, self.rho)) / epsilon
 
     def curvature(self, t: Array) -> Array:
         return np.zeros_like(t)
@@ -132,3 +134,54 @@ DIVERGENCES: dict[str, Callable[[float], Divergence]] = {
 def make_divergence(name: str, rho: float) -> Divergence:
     """The named divergence. With infinite ``rho`` all are the same constraint."""
     return KullbackLeibler(rho) if rho == np.inf else DIVERGENCES[name](rho)
+
+
+def log_sum_exp(values: Array) -> float:
+    """As SciPy's, at a tenth of its overhead."""
+    peak = values.max()
+    return float(peak + math.log(np.exp(values - peak).sum()))
+
+
+class Marginal:
+    """One side's term, Σ a ψ(t).
+
+    ψ is φ*, or with ``epsilon`` what is left of Sinkhorn's dual once this side's own
+    potential is optimised out.
+    """
+
+    def __init__(
+        self, weights: Array, divergence: Divergence, epsilon: float = 0.0
+    ) -> None:
+        self.divergence, self.weights, self.epsilon = divergence, weights, epsilon
+        self.total = float(weights.sum())
+        self.shares = weights / self.total
+        self.log_total = math.log(self.total)
+        self.log_shares = np.log(weights) - self.log_total
+        self.temperature = divergence.rho + epsilon
+
+    def log_masses(self, t: Array, epsilon: float | None = None) -> Array:
+        """The logarithm of the mass that each point transports."""
+        ratio = self.divergence.log_ratio(
+            t, self.epsilon if epsilon is None else epsilon
+        )
+        return self.log_shares + self.log_total + ratio
+
+    def value(self, t: Array) -> float:
+        """Σ a ψ(t)."""
+        if not self.epsilon:
+            return float((self.weights * self.divergence.conjugate(t)).sum())
+        ratio = self.divergence.log_ratio(t, self.epsilon)
+        terms = self.divergence.conjugate(t - self.epsilon * ratio)
+        return float((self.weights * (terms + self.epsilon * np.exp(ratio))).sum())
+
+    def soft_mean(self, t: Array) -> float:
+        """The constant that has the same KL term as t."""
+        if self.temperature == np.inf:
+            return dot(self.shares, t)
+        peak = t.max()
+        scaled = (t - peak) / self.temperature
+        if scaled.min() > -1:
+            gap = math.log1p(dot(self.shares, np.expm1(scaled)))
+        else:
+            gap = log_sum_exp(self.log_shares + scaled)
+        return float(peak + self.temperature * gap)

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.metrics import mean_squared_error
 from sklearn.utils import check_array
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skuot.estimators._validation import check_weights
+from skuot._sklearn import WeightedScorer
+from skuot._validation import check_weights
 
 __all__ = ["SemiDualScorer", "map_error"]
 
@@ -55,7 +57,7 @@ def map_error(
     return float(100 * error / variance)
 
 
-class SemiDualScorer:
+class SemiDualScorer(WeightedScorer):
     """Minus the held-out semi-dual, for the ``scoring`` argument of a search.
 
     It is a map's own ``score``, in a form that can stand beside other metrics. With
@@ -77,7 +79,7 @@ class SemiDualScorer:
 
     def __call__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: ArrayLike,
         y: ArrayLike | None = None,
         *,
@@ -90,7 +92,12 @@ class SemiDualScorer:
         return estimator.score(X, y, **metadata)
 
     def get_metadata_routing(self) -> MetadataRequest:
-        """The metadata that a search must pass on."""
+        """The metadata that a search must pass on.
+
+        Returns
+        -------
+        MetadataRequest
+        """
         request = MetadataRequest(owner=type(self).__name__)
         for name in ("sample_weight", "target_weight", "sample_domain"):
             request.score.add_request(param=name, alias=True)

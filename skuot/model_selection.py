@@ -6,11 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold
-from sklearn.utils.validation import _num_samples
 
+from skuot._sklearn import num_samples
 from skuot._typing import Array
-from skuot.estimators._flow import check_times
-from skuot.estimators._samples import check_domain
+from skuot._validation import check_domain, check_times
 
 __all__ = ["DomainKFold", "SnapshotKFold"]
 
@@ -78,7 +77,7 @@ class DomainKFold(BaseCrossValidator):
                 "DomainKFold needs sample_domain. Pass it to the search's fit, after "
                 "sklearn.set_config(enable_metadata_routing=True)."
             )
-        is_source = check_domain(sample_domain, _num_samples(X))
+        is_source = check_domain(sample_domain, num_samples(X))
         seed = self.random_state if self.shuffle else None
         splitter = KFold(self.n_splits, shuffle=self.shuffle, random_state=seed)
         folds = np.empty(len(is_source), int)
@@ -101,7 +100,17 @@ class DomainKFold(BaseCrossValidator):
         groups: ArrayLike | None = None,
         sample_domain: ArrayLike | None = None,
     ) -> int:
-        """The number of folds. The arguments are ignored."""
+        """The number of folds.
+
+        Parameters
+        ----------
+        X, y, groups, sample_domain : ignored
+            Present for scikit-learn's interface.
+
+        Returns
+        -------
+        int
+        """
         return self.n_splits
 
 
@@ -161,4 +170,4 @@ class SnapshotKFold(StratifiedKFold):
                 f"Time {times[counts.argmin()]:g} has {counts.min()} rows, fewer than "
                 f"n_splits={self.n_splits}."
             )
-        return super().split(X, codes)
+        yield from super().split(X, codes)

@@ -148,7 +148,17 @@ class Plan:
         return (self.T @ np.asarray(values).T).T
 
     def sum(self, axis: int | None = None) -> Any:
-        """The mass that leaves each source (axis 1), reaches each target, or both."""
+        """The mass that leaves each source (axis 1), reaches each target, or both.
+
+        Parameters
+        ----------
+        axis : {0, 1, None}, default=None
+            The axis to sum over; both if None.
+
+        Returns
+        -------
+        ndarray or float
+        """
         if axis in (0, -2):
             return self.T.sum(axis=1)
         if axis not in (1, -1, None):
@@ -157,7 +167,12 @@ class Plan:
         return sums.sum() if axis is None else sums
 
     def toarray(self) -> Array:
-        """The dense matrix, of at most a billion entries."""
+        """The dense matrix, of at most a billion entries.
+
+        Returns
+        -------
+        ndarray of shape (n_source, n_target)
+        """
         if self.shape[0] * self.shape[1] > MAX_DENSE_ENTRIES:
             raise ValueError(
                 f"A dense plan of shape {self.shape} is past the limit of "

@@ -33,6 +33,6 @@ def test_the_manual_lists_every_public_name():
         f"~{module}.{name}"
         for module in ["skuot", *names]
         for name in getattr(importlib.import_module(module), "__all__", ())
-        if module != "skuot.pairwise"
+        if module not in ("skuot.pairwise", "skuot._sklearn")
     }
     assert public <= set(listed)

@@ -5,7 +5,7 @@ import io
 import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, wraps
 
 import numpy as np
 import pandas as pd
@@ -196,7 +196,10 @@ def test_a_fit_shares_no_memory_with_its_inputs_or_outputs(entry):
 
 class PlainUnpickler(pickle.Unpickler):
     def find_class(self, module, name):
-        assert module.split(".")[0] in ("skuot", "numpy", "builtins"), (module, name)
+        assert module == "skuot._stored" or module.split(".")[0] in (
+            "numpy",
+            "builtins",
+        ), (module, name)
         return super().find_class(module, name)
 
 
@@ -205,6 +208,25 @@ def test_a_pickle_holds_only_arrays_and_our_own_classes(entry):
     _, test, model, expected = baseline(entry)
     loaded = PlainUnpickler(io.BytesIO(pickle.dumps(model))).load()
     assert_same(entry, loaded, test, expected)
+
+
+@over()
+def test_showing_a_fit_computes_nothing(entry, monkeypatch):
+    model = entry.new().fit(*baseline(entry)[0])
+    for kind in type(model).__mro__:
+        for name, member in vars(kind).items():
+            if kind.__module__.startswith("skuot") and isinstance(member, property):
+                monkeypatch.setattr(kind, name, property(spy(member.fget)))
+    before = pickle.dumps(model)
+    assert {"fit", "n_features_in_"} <= set(dir(model))
+    assert type(model).__name__ in repr(model)
+    assert type(model).__name__ in model._repr_html_()
+    assert "fit" in dir(entry.new())
+    assert pickle.dumps(model) == before
+
+
+def spy(getter):
+    return wraps(getter)(lambda _: pytest.fail(f"{getter.__name__} was read"))
 
 
 @over()
@@ -274,7 +296,7 @@ def test_an_interrupted_fit_leaves_the_last(entry, monkeypatch):
 
     train, test, model, expected = baseline(entry)
     with monkeypatch.context() as patch:
-        patch.setattr("skuot.solvers.progress.Progress.record", interrupt)
+        patch.setattr("skuot._progress.Progress.record", interrupt)
         with pytest.raises(KeyboardInterrupt):
             model.fit(*entry.draw(len(train.X), 3, 2))
     assert_same(entry, model, test, expected)

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn.utils import Bunch, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
+from skuot._sklearn import Interval, StrOptions, validate_params
 from skuot._typing import Array
-from skuot.solvers.problem import half_squared_norm
+from skuot.pairwise.products import half_squared_norm
 
 Truth = Callable[[Array], tuple[Array, Array]]
 _COUNT = Interval(Integral, 1, None, closed="left")

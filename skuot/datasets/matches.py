@@ -73,7 +73,7 @@ def make_gaussian_matches(
     rank : int, optional
         Draw a θ with this many singular values, of sizes 0.5 to 1.
     x_covariance, y_covariance : array-like, optional
-        Of the two margins; the identity by default.
+        Of the two marginals; the identity by default.
     epsilon : float, default=1.0
     random_state : int, RandomState or None
 

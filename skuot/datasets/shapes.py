@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils import Bunch, check_random_state
-from sklearn.utils._param_validation import Interval, validate_params
 
+from skuot._sklearn import Interval, validate_params
 from skuot._typing import Array
 from skuot.datasets._files import RemoteFile
 

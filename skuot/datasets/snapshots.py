@@ -11,7 +11,7 @@ from sklearn.utils import Bunch, check_array, check_random_state, check_scalar
 
 from skuot._typing import Array
 from skuot.datasets._files import RemoteFile
-from skuot.inverse.landscapes import Terms
+from skuot.inverse.jko.potential import Terms
 
 _CELLS, _STAGES = (
     RemoteFile(

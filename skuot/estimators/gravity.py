@@ -6,35 +6,41 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import kl_div
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils import check_array, column_or_1d
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from skuot._progress import Progress
+from skuot._sklearn import StrOptions
 from skuot._typing import Array
-from skuot.estimators import _inverse
-from skuot.estimators._fitting import all_or_nothing, track
-from skuot.estimators._inverse import (
+from skuot._validation import NON_NEGATIVE, check_weights
+from skuot.estimators._base.cost import (
+    ITERATIVE,
+    NO_STDERR,
+    PENALISED_NOTE,
+    REFIT_HINT,
+    REFIT_NOTE,
+    SOLVER,
     check_estimate,
     check_identified,
     minimise,
     separation_error,
 )
-from skuot.estimators._tables import Columns, Labels
-from skuot.estimators._validation import NON_NEGATIVE, check_weights
-from skuot.inverse.flows import Flows, sort_pairs
-from skuot.inverse.products import mix
+from skuot.estimators._base.estimator import Estimator
+from skuot.estimators._base.fitting import all_or_nothing, track
+from skuot.estimators._input.tables import Columns, Labels
+from skuot.inverse.gravity.flows import Flows, sort_pairs
+from skuot.inverse.gravity.table import Pairs
+from skuot.inverse.solvers.optimality import SolverResult
 from skuot.inverse.summary import Summary
-from skuot.inverse.table import Pairs
+from skuot.pairwise.products import mix
 from skuot.penalties import Penalty, Regulariser, Support, make_norm
-from skuot.solvers.optimality import Estimate
-from skuot.solvers.progress import Progress
 
 MOST_FEATURES = 10_000
 _KEYS = [str, Integral, list, tuple]
 
 
-class GravityOT(RegressorMixin, BaseEstimator):
+class GravityOT(RegressorMixin, Estimator):
     r"""Learn the cost under which a table of flows is an entropic transport plan.
 
     The flow from i to j is fitted by :math:`\mu_{ij} = \exp(f_i + g_j - \theta \cdot
@@ -107,7 +113,7 @@ class GravityOT(RegressorMixin, BaseEstimator):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **_inverse.ITERATIVE,
+        **ITERATIVE,
         "alpha": [NON_NEGATIVE],
         "origin": _KEYS,
         "destination": _KEYS,
@@ -115,7 +121,7 @@ class GravityOT(RegressorMixin, BaseEstimator):
         "penalty": [StrOptions({"l1", "group"})],
         "groups": ["array-like", None],
         "standardize": ["boolean"],
-        "solver": [_inverse.SOLVER],
+        "solver": [SOLVER],
     }
 
     def __init__(
@@ -200,12 +206,12 @@ class GravityOT(RegressorMixin, BaseEstimator):
         start = flows.start(np.full(len(names), not self.alpha))
         with track(self, self.max_iter) as progress:
             estimate = self._minimise(flows, penalty, self.solver, start, progress)
-        (clearing,) = estimate.state.clearings
+        (dual,) = estimate.state.duals
         self.coef_ = estimate.coef.copy()
         self.n_dropped_ = table.n_rows - len(flows.order)
         self._centre = flows.centre
         self._indices, self._blocs = flows.indices, flows.blocs
-        self._equilibrium = flows.equilibrium(clearing, self._cost(features))
+        self._equilibrium = flows.equilibrium(dual, self._cost(features))
         # A refit needs the table again; plain errors are cheaper to keep than it is.
         self._refit = (arrays, clusters, estimate.state.point) if penalty else None
         free = np.ones(len(names), bool)
@@ -224,7 +230,7 @@ class GravityOT(RegressorMixin, BaseEstimator):
         solver: str,
         start: Array,
         progress: Progress,
-    ) -> Estimate:
+    ) -> SolverResult:
         estimate = minimise(flows.loss, penalty, solver, start, self.tol, progress)
         check_estimate(self, estimate, progress, self.cost_features_)
         return estimate
@@ -300,11 +306,16 @@ class GravityOT(RegressorMixin, BaseEstimator):
         """The standard errors of ``coef_``."""
         check_is_fitted(self)
         if self._stderr is None:
-            raise AttributeError(_inverse.NO_STDERR)
+            raise AttributeError(NO_STDERR)
         return self._stderr
 
     def summary(self, *, refit: bool = False) -> Summary:
         """A table of the cost's coefficients. See :meth:`InverseOT.summary`.
+
+        Parameters
+        ----------
+        refit : bool, default=False
+            After a penalised fit, fit the nonzero coefficients again without it.
 
         Returns
         -------
@@ -320,7 +331,7 @@ class GravityOT(RegressorMixin, BaseEstimator):
         if self._refit is None:
             return Summary.of(title, names, self.coef_, self._stderr, self._errors)
         if not refit:
-            note = _inverse.PENALISED_NOTE + _inverse.REFIT_HINT
+            note = PENALISED_NOTE + REFIT_HINT
             return Summary.of(title, names[free], self.coef_[free], None, note)
         arrays, clusters, start = self._refit
         flows = Flows(*arrays)
@@ -330,16 +341,14 @@ class GravityOT(RegressorMixin, BaseEstimator):
         )
         stderr = _stderr(flows, estimate, free, clusters)
         title += ", refitted on the support"
-        note = f"{self._errors} {_inverse.REFIT_NOTE}"
+        note = f"{self._errors} {REFIT_NOTE}"
         return Summary.of(title, names[free], estimate.coef[free], stderr, note)
 
 
 def _stderr(
-    flows: Flows, estimate: Estimate, free: Array, clusters: Array | None
+    flows: Flows, estimate: SolverResult, free: Array, clusters: Array | None
 ) -> Array:
-    return np.sqrt(
-        np.diag(flows.covariance(estimate.state.clearings[0], free, clusters))
-    )
+    return np.sqrt(np.diag(flows.covariance(estimate.state.duals[0], free, clusters)))
 
 
 def _read_flows(y: ArrayLike, n_rows: int) -> Array:

@@ -6,22 +6,26 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skuot._sklearn import StrOptions
 from skuot._typing import Array
-from skuot.estimators import _flow
-from skuot.estimators._fitting import all_or_nothing, track
-from skuot.estimators._flow import check_times, read_snapshots
-from skuot.estimators._inverse import ITERATIVE, check_estimate
-from skuot.estimators._validation import AUTO, COUNT, DEVICE, NON_NEGATIVE, POSITIVE
-from skuot.inverse.distance import scored_part, wasserstein
-from skuot.solvers.jko import Settings, fit_landscape
+from skuot._validation import AUTO, COUNT, DEVICE, NON_NEGATIVE, POSITIVE, check_times
+from skuot.estimators._base.cost import ITERATIVE, check_estimate
+from skuot.estimators._base.estimator import Estimator
+from skuot.estimators._base.fitting import all_or_nothing, track
+from skuot.estimators._input.snapshots import (
+    check_size,
+    default_epsilon,
+    read_snapshots,
+)
+from skuot.inverse.jko.distance import scored_part, wasserstein
+from skuot.inverse.jko.solve import Settings, fit_landscape
 
 
-class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
     r"""Learn the potential V down which a population flows, from unpaired snapshots.
 
     Between two times τ apart, each point is taken to move to
@@ -180,13 +184,20 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         times, samples = read_snapshots(self, X, y, sample_weight, reset=True)
         degree = self.degree if self.basis == "polynomial" else 2
         n_centres = self.n_centres if self.basis == "rbf" else 0
-        _flow.check_size(samples, degree, n_centres)
-        self.epsilon_ = _given(self.epsilon) or _flow.default_epsilon(samples)
+        check_size(samples, degree, n_centres)
+        self.epsilon_ = _given(self.epsilon) or default_epsilon(samples)
         self.times_, self.rho_ = times, _given(self.rho) or self.epsilon_
         settings = Settings(
-            *(degree, n_centres, _given(self.bandwidth), self.penalty == "l1"),
-            *(_given(self.alpha), self.epsilon_, self.rho_, self.tol),
-            *(self.random_state, self.device),
+            degree=degree,
+            n_centres=n_centres,
+            bandwidth=_given(self.bandwidth),
+            sparse=self.penalty == "l1",
+            alpha=_given(self.alpha),
+            epsilon=self.epsilon_,
+            rho=self.rho_,
+            tol=self.tol,
+            random_state=self.random_state,
+            device=self.device,
         )
         spans = [slice(k, k + 2) for k in range(len(times) - 1)]
         self._landscapes, self._varies, alphas = [], self.time_varying, []
@@ -206,6 +217,27 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         )[shown]
         self.alpha_ = np.array(alphas, dtype=float)[shown]
         return self
+
+    def fit_transform(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None
+    ) -> Array:
+        """Fit the potential, then move each row one step forward from its own time.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The stacked snapshots.
+        y : array-like of shape (n_samples,)
+            The time of each row.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row was seen.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            As ``transform(X, time=y)``.
+        """
+        return self.fit(X, y, sample_weight).transform(X, np.asarray(y).ravel())
 
     def _read(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
@@ -265,6 +297,12 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def potential_gradient(self, X: ArrayLike, time: Any = None) -> Array:
         """∇V, which is minus the velocity. See :meth:`potential`.
 
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        time : float or array-like of shape (n_samples,), default=None
+            Needed if ``time_varying``: V is that of the step from this time.
+
         Returns
         -------
         ndarray of shape (n_samples, n_features)
@@ -299,8 +337,7 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         X : array-like of shape (n_samples, n_features)
         time : float or array-like of shape (n_samples,), default=None
             When the step starts; needed if ``time_varying``. It ends at the next
-            fitted time. Otherwise, or outside the fitted times, it has their median
-            spacing.
+            fitted time. With no time, or none after it, it has their median spacing.
 
         Returns
         -------
@@ -312,11 +349,6 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             tau = float(np.median(np.diff(times)))
             if start is not None and times[0] <= start < times[-1]:
                 tau = times[times > start][0] - start
-            elif self._varies:
-                raise ValueError(
-                    f"A step from time {start:g} is outside the time-varying fit, "
-                    f"{self._range()}."
-                )
             moved[rows] = self._step(x[rows], start, tau)
         return moved
 

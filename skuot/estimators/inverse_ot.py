@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skuot.estimators._fitting import all_or_nothing
-from skuot.estimators._inverse import SOLVER
-from skuot.estimators._matching import BaseMatching
-from skuot.estimators._validation import AUTO, NON_NEGATIVE
+from skuot._validation import AUTO, NON_NEGATIVE
+from skuot.estimators._base.cost import SOLVER
+from skuot.estimators._base.fitting import all_or_nothing
+from skuot.estimators._base.matching import BaseMatching
 
 
 class InverseOT(BaseMatching):
@@ -23,7 +23,7 @@ class InverseOT(BaseMatching):
         + \rho_1 \mathrm{KL}(\pi_1 \mid a) + \rho_2 \mathrm{KL}(\pi_2 \mid b) \big]
         + \alpha R(\theta),
 
-    every measure of mass one. With hard margins and no penalty this is maximum
+    every measure of mass one. With hard marginals and no penalty this is maximum
     likelihood.
 
     Parameters
@@ -42,7 +42,7 @@ class InverseOT(BaseMatching):
         For the "group" penalty, a label for each coefficient. With a bilinear basis,
         "rows" (the default) drops traits of X and "columns" traits of y.
     epsilon : float, default=1.0
-        With hard margins only the unit of θ, so there is no point in tuning it.
+        With hard marginals only the unit of θ, so there is no point in tuning it.
     rho : float or pair of floats, default=inf
         How firmly the (source, target) populations must all be matched, in units of
         the cost. If one is finite, ``fit`` needs the unmatched too.

@@ -7,21 +7,22 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.model_selection import KFold, check_cv
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
+from skuot._progress import Progress
+from skuot._sklearn import Interval
 from skuot._typing import Array
-from skuot.estimators._fitting import all_or_nothing
-from skuot.estimators._inverse import check_estimate
-from skuot.estimators._matches import MatchingProblem, trait_names
-from skuot.estimators._matching import BaseMatching
-from skuot.estimators._validation import COUNT
-from skuot.inverse.matches import Matches
-from skuot.solvers.optimality import Estimate
-from skuot.solvers.path import solve_path
-from skuot.solvers.progress import Progress
-from skuot.solvers.sista import solve_forward
+from skuot._validation import COUNT
+from skuot.estimators._base.cost import check_estimate
+from skuot.estimators._base.fitting import all_or_nothing
+from skuot.estimators._base.matching import BaseMatching
+from skuot.estimators._base.matching_problem import MatchingProblem
+from skuot.estimators._input.matches import trait_names
+from skuot.inverse.matching.matches import Matches
+from skuot.inverse.solvers.optimality import SolverResult
+from skuot.inverse.solvers.path import solve_path
+from skuot.inverse.solvers.sista import solve_forward
 
 # The error in a score is about the square of this.
 _SCORE_TOLERANCE = 1e-5
@@ -123,6 +124,11 @@ class InverseOTCV(BaseMatching):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None) -> Self:
         """Choose alpha, and fit to all the rows. See :meth:`InverseOT.fit`.
 
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in :meth:`InverseOT.fit`.
+
         Returns
         -------
         self
@@ -151,7 +157,7 @@ class InverseOTCV(BaseMatching):
         problem = self._pose(X, y, weights, penalised=bool(np.all(self.alphas)))
         return problem, problem.grid(self.alphas, self.eps, self.tol, self.max_iter)
 
-    def _walk(self, problem: MatchingProblem, alphas: Array) -> Iterator[Estimate]:
+    def _walk(self, problem: MatchingProblem, alphas: Array) -> Iterator[SolverResult]:
         """The fit at each strength."""
         names = problem.basis.names(*trait_names(self))
         penalties = [problem.penalty(alpha) for alpha in alphas]
@@ -189,10 +195,12 @@ def inverse_ot_path(
 
     Parameters
     ----------
-    X, y, sample_weight
+    X, y
         See :meth:`InverseOT.fit`.
     alphas, eps
         See :class:`InverseOTCV`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many times each pair was seen.
     **parameters
         ``basis``, ``penalty``, ``groups``, ``epsilon``, ``rho``, ``standardize``,
         ``tol``, ``max_iter``, ``verbose`` and ``device``, as in :class:`InverseOT`.

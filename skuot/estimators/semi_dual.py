@@ -5,12 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 
+from skuot._progress import Progress
+from skuot._sklearn import Interval, StrOptions
 from skuot._typing import Array
-from skuot.estimators._convex import ConvexMap
-from skuot.estimators._map import TransferMixin
-from skuot.estimators._validation import (
+from skuot._validation import (
     AUTO,
     DEVICE,
     NON_NEGATIVE,
@@ -18,23 +17,23 @@ from skuot.estimators._validation import (
     POSITIVE_OR_INFINITE,
     check_rho,
 )
-from skuot.frame import Frame
-from skuot.solvers.annealing import solve_entropic
-from skuot.solvers.centres import place_centres, spacing
-from skuot.solvers.exact import SOLVERS, default_tolerance, solve_exact
-from skuot.solvers.network import sampling_tolerance, solve_network
+from skuot.estimators._base.convex_map import ConvexMap
+from skuot.solvers.entropic.solve import solve_entropic
+from skuot.solvers.exact.solve import SOLVERS, default_tolerance, solve_exact
+from skuot.solvers.frame import Frame
+from skuot.solvers.network.solve import sampling_tolerance, solve_network
 from skuot.solvers.parametric import least_stretch
 from skuot.solvers.problem import Problem
-from skuot.solvers.programs import QP_SOLVERS
-from skuot.solvers.progress import Progress
-from skuot.solvers.radial import solve_radial
+from skuot.solvers.qp.solve import QP_SOLVERS
+from skuot.solvers.radial.centres import place_centres, spacing
+from skuot.solvers.radial.solve import solve_radial
 from skuot.solvers.solution import Solution, Start
 
 # Their steps grow as the square and the sixth power of the dimension.
 MOST_FEATURES = {"network": 1000, "radial": 64}
 
 
-class SemiDualUOT(TransferMixin, ConvexMap):
+class SemiDualUOT(ConvexMap):
     r"""The gradient of the strongly convex potential that minimises the semi-dual.
 
     With :math:`q(x) = |x|^2 / 2`, weights a and b, and :math:`\varphi^*` the conjugate
@@ -203,7 +202,7 @@ class SemiDualUOT(TransferMixin, ConvexMap):
         self.verbose = verbose
         self.device = device
 
-    def _margins(self) -> tuple[str, tuple[float, float]]:
+    def _penalties(self) -> tuple[str, tuple[float, float]]:
         return self.divergence, check_rho(self.rho)
 
     def _refuse_unsupported(self) -> None:
@@ -251,15 +250,17 @@ class SemiDualUOT(TransferMixin, ConvexMap):
     def _solve_pieces(
         self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
     ) -> tuple[Solution, float]:
-        shape = self._convex_class(problem, frame, self.lipschitz)
+        function_class = self._convex_class(problem, frame, self.lipschitz)
         if self.epsilon:
-            tol, blur = self._tolerance(1e-6), self.epsilon / frame.unit
-            settings = blur, shape.strong_convexity, tol, progress
+            tol, epsilon = self._tolerance(1e-6), self.epsilon / frame.unit
+            settings = epsilon, function_class.strong_convexity, tol, progress
             found = solve_entropic(problem, *settings, start=start, device=self.device)
             return found, tol
-        tol = self._tolerance(default_tolerance(self.solver, shape))
+        tol = self._tolerance(default_tolerance(self.solver, function_class))
         methods = {"solver": self.solver, "qp_solver": self.qp_solver}
-        return solve_exact(problem, shape, tol, progress, **methods, start=start), tol
+        return solve_exact(
+            problem, function_class, tol, progress, **methods, start=start
+        ), tol
 
     def _solve_parametric(
         self, problem: Problem, frame: Frame, progress: Progress
@@ -276,17 +277,24 @@ class SemiDualUOT(TransferMixin, ConvexMap):
             self.strong_convexity_ = frame.slope * least
         else:
             self.strong_convexity_ = float(self.strong_convexity)
-        strength, count = self.strong_convexity_ / frame.slope, self.n_components
+        strong_convexity, count = (
+            self.strong_convexity_ / frame.slope,
+            self.n_components,
+        )
         if self.model == "network":
             tol = self._tolerance(sampling_tolerance(problem))
             seed = check_random_state(self.random_state).randint(2**31 - 1)
             groups = count or 32
-            return solve_network(problem, strength, groups, tol, progress, seed), tol
+            return solve_network(
+                problem, strong_convexity, groups, tol, progress, seed
+            ), tol
         centres = place_centres(problem.source, count)
         tol = self._tolerance(1e-7)
         self.epsilon_ = self.epsilon_ or spacing(centres) * frame.source_scale**2
         width = self.epsilon_ / frame.source_scale**2
-        return solve_radial(problem, strength, centres, width, tol, progress), tol
+        return solve_radial(
+            problem, strong_convexity, centres, width, tol, progress
+        ), tol
 
     @property
     def history_(self) -> Array:

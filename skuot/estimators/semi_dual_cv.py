@@ -1,24 +1,28 @@
 """The semi-dual map whose model, λ and ε are chosen on held-out points."""
 
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
+from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
-from skuot.estimators._convex import ConvexMap
-from skuot.estimators._map import BaseMap, TransferMixin
-from skuot.estimators._race import folds, race
-from skuot.estimators._splits import Splits, read_splits
-from skuot.estimators._validation import AUTO, check_rho
+from skuot._progress import Progress
+from skuot._sample import Sample
+from skuot._validation import AUTO, check_rho
+from skuot.estimators._base.convex_map import ConvexMap
+from skuot.estimators._base.map import BaseMap
+from skuot.estimators._input.splits import Splits, read_splits
 from skuot.estimators.semi_dual import MOST_FEATURES, SemiDualUOT
-from skuot.frame import Frame
-from skuot.sample import Sample
+from skuot.solvers.entropic.reweighting import entropic_masses
+from skuot.solvers.folds import HeldOutMean
+from skuot.solvers.frame import Frame
 from skuot.solvers.parametric import least_stretch
 from skuot.solvers.problem import Problem
-from skuot.solvers.progress import Progress
+from skuot.solvers.scoring import HeldOut
 from skuot.solvers.solution import Solution
 
 _SHARED = ("rho", "divergence", "max_iter", "random_state")
@@ -28,11 +32,89 @@ _STRETCH_SHARES = (0.1, 0.4, 0.8)
 _ROUGH = 1e-3
 
 
+# In standard errors of the difference between two scores.
+_CLEAR = 3.0
+
+
+def folds(
+    problem: Problem, frame: Frame, splits: tuple[Splits, Splits], device: str
+) -> Iterator[tuple[Problem, HeldOut]]:
+    """Each fold's problem, and what scores its solutions."""
+    source, target = problem.source, problem.target
+    for sources, targets in zip(*splits, strict=True):
+        kept, held = (
+            Problem(sources[k].side(source), targets[k].side(target)) for k in (0, 1)
+        )
+        a, b = entropic_masses(held, device)
+        x, y = held.source.points, held.target.points
+        yield kept, HeldOut(frame, x, a, y, b, source.hard and target.hard)
+
+
+def _behind(scores: list[HeldOutMean], leader: list[HeldOutMean]) -> bool:
+    pairs = list(zip(scores, leader, strict=True))
+    noise = np.linalg.norm([own.noise(best) for own, best in pairs])
+    return bool(sum(best.value - own.value for own, best in pairs) > _CLEAR * noise)
+
+
+def _walk(path: list[Any], problem: Problem, held: HeldOut) -> list[HeldOutMean]:
+    """Score estimators of falling ε, each from the last one's solution.
+
+    The walk ends once it is clearly past its peak, where fits are also the slowest.
+    """
+    scores, start = [], None
+    for model in path:
+        solution = model._solve(problem, held.frame, Progress(model.max_iter), start)[0]
+        scores.append(held.score(solution.potential, model.device))
+        if _behind(scores[-1:], [max(scores, key=lambda score: score.value)]):
+            break
+        start = solution.start
+    return scores
+
+
+def _survivors(scores: dict[Any, list[HeldOutMean]]) -> list[Any]:
+    """The candidates still in the race, with the one to choose now first.
+
+    A network wins a tie. The score charges a map's roughness less than its true error
+    does, so a maximum of pieces that only just leads is usually the worse map. Only the
+    best network runs on: they are slow, and λ changes them either plainly or hardly.
+    """
+    ranked = sorted(scores, key=lambda model: -sum(s.value for s in scores[model]))
+    close = [model for model in ranked if not _behind(scores[model], scores[ranked[0]])]
+    networks = [model for model in close if model.model == "network"]
+    if close[0] in networks:
+        return close[:1]
+    return networks[:1] + [model for model in close if model not in networks]
+
+
+def race(
+    paths: list[list[Any]],
+    problems: Iterator[tuple[Problem, HeldOut]],
+    n_jobs: int | None,
+) -> tuple[Any, dict[Any, list[float]]]:
+    """The winning estimator, and each one's scores on the folds that it ran."""
+    scores: dict[Any, list[HeldOutMean]] = {
+        model: [] for path in paths for model in path
+    }
+    with Parallel(n_jobs) as parallel:
+        for problem, held in problems:
+            walks = parallel(delayed(_walk)(path, problem, held) for path in paths)
+            running = {}
+            for path, walk in zip(paths, walks, strict=True):
+                for model, score in zip(path, walk, strict=False):
+                    scores[model].append(score)
+                    running[model] = scores[model]
+            left = _survivors(running)
+            if len(left) == 1:
+                break
+            paths = [[model for model in path if model in left] for path in paths]
+    return left[0], {model: [s.value for s in own] for model, own in scores.items()}
+
+
 def _is_auto(grid: Any) -> bool:
     return isinstance(grid, str) and grid == "auto"
 
 
-class SemiDualUOTCV(TransferMixin, ConvexMap):
+class SemiDualUOTCV(ConvexMap):
     """:class:`SemiDualUOT`, with its model, λ and ε chosen by cross-validation.
 
     It maximises :meth:`score` on held-out parts of both samples, and then refits on all
@@ -142,7 +224,7 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
         cv = 5 if self.cv is None else self.cv
         return read_splits(cv, source, target, sample_domain, drawn, rng)
 
-    def _margins(self) -> tuple[str, tuple[float, float]]:
+    def _penalties(self) -> tuple[str, tuple[float, float]]:
         return self.divergence, check_rho(self.rho)
 
     def _values(self, name: str, default: Any) -> list[Any]:
@@ -152,9 +234,13 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
             raise ValueError(f"{name} must be a flat list of at least one value.")
         return values.tolist()
 
-    def _candidate(self, model: str, strength: Any, epsilon: Any) -> SemiDualUOT:
+    def _candidate(
+        self, model: str, strong_convexity: Any, epsilon: Any
+    ) -> SemiDualUOT:
         shared = {name: getattr(self, name) for name in _SHARED}
-        candidate = SemiDualUOT(strength, epsilon=epsilon, model=model, **shared)
+        candidate = SemiDualUOT(
+            strong_convexity, epsilon=epsilon, model=model, **shared
+        )
         candidate._validate_params()
         if model == "max-affine":
             device = self.device if epsilon else "cpu"
@@ -167,15 +253,15 @@ class SemiDualUOTCV(TransferMixin, ConvexMap):
         stretch, paths = frame.slope * max(least_stretch(problem), 0.04), []
         for model in self._values("models", ["max-affine"] + ["network"] * narrow):
             pieces = model == "max-affine"
-            strengths = [share * stretch for share in _STRETCH_SHARES]
+            strong_convexities = [share * stretch for share in _STRETCH_SHARES]
             epsilons = self._values(
                 "epsilons", frame.unit * _EPSILONS if pieces else [0.0]
             )
-            for strength in self._values(
-                "strong_convexities", strengths if pieces else ["auto"]
+            for strong_convexity in self._values(
+                "strong_convexities", strong_convexities if pieces else ["auto"]
             ):
                 path = [
-                    self._candidate(model, strength, epsilon)
+                    self._candidate(model, strong_convexity, epsilon)
                     for epsilon in ([0.0] if model == "network" else epsilons)
                 ]
                 paths.append(sorted(path, key=lambda candidate: -candidate.epsilon))

@@ -3,28 +3,29 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
 
+from skuot._progress import Progress
+from skuot._sample import effective_size
+from skuot._sklearn import StrOptions
 from skuot._typing import Array
-from skuot.divergences import DIVERGENCES
-from skuot.estimators._map import BaseMap, TransferMixin
-from skuot.estimators._validation import (
+from skuot._validation import (
     AUTO,
     DEVICE,
     POSITIVE,
     POSITIVE_OR_INFINITE,
     check_rho,
 )
-from skuot.frame import Frame
+from skuot.divergences import DIVERGENCES
+from skuot.estimators._base.map import BaseMap
 from skuot.pairwise import softmax_rows
 from skuot.plans import GibbsMatrix
-from skuot.solvers.annealing import solve_entropic
+from skuot.solvers.entropic.solve import solve_entropic
+from skuot.solvers.frame import Frame
 from skuot.solvers.problem import Problem
-from skuot.solvers.progress import Progress
 from skuot.solvers.solution import Solution, Start
 
 
-class SinkhornUOT(TransferMixin, BaseMap):
+class SinkhornUOT(BaseMap):
     r"""The barycentric map of an entropic, possibly unbalanced, transport plan.
 
     With :math:`c(x, y) = |x - y|^2 / 2` and weights a and b, the plan minimises
@@ -126,10 +127,10 @@ class SinkhornUOT(TransferMixin, BaseMap):
         self.verbose = verbose
         self.device = device
 
-    def _margins(self) -> tuple[str, tuple[float, float]]:
+    def _penalties(self) -> tuple[str, tuple[float, float]]:
         return self.divergence, check_rho(self.rho)
 
-    def _blur(self) -> float:
+    def _source_epsilon(self) -> float:
         return self.epsilon_ / self._frame.unit
 
     def _solve(
@@ -140,21 +141,24 @@ class SinkhornUOT(TransferMixin, BaseMap):
         else:
             self.epsilon_ = float(self.epsilon)
         solution = solve_entropic(
-            *(problem, self.epsilon_ / frame.unit, 0.0, self.tol, progress),
+            problem,
+            epsilon=self.epsilon_ / frame.unit,
+            strong_convexity=0.0,
+            tol=self.tol,
+            progress=progress,
             start=start,
             device=self.device,
         )
         return solution, self.tol
 
     def _backward(self, y: Array) -> Array:
-        plan, blur = self._solution.plan, self._blur()
+        plan, epsilon = self._solution.plan, self._source_epsilon()
         assert isinstance(plan, GibbsMatrix)
         means = softmax_rows(y, plan.u, plan.row_bias, plan.u, device=self._device)[1]
-        return blur * means
+        return epsilon * means
 
 
 def default_epsilon(problem: Problem) -> float:
     """An epsilon near the best for the map's error, in the solvers' coordinates."""
-    shares = [s.weights / s.weights.sum() for s in (problem.source, problem.target)]
-    effective_size = 1 / max((share**2).sum() for share in shares)
-    return float(0.2 * effective_size**-0.25)
+    sizes = map(effective_size, (problem.source.weights, problem.target.weights))
+    return float(0.2 * min(sizes) ** -0.25)

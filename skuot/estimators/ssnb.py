@@ -6,19 +6,20 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skuot._progress import Progress
 from skuot._typing import Array
-from skuot.estimators._convex import ConvexMap
-from skuot.estimators._map import TransferMixin, in_batches
-from skuot.estimators._validation import POSITIVE
-from skuot.frame import Frame
+from skuot._validation import POSITIVE
+from skuot.estimators._base.convex_map import ConvexMap
+from skuot.estimators._base.map import in_batches
+from skuot.pairwise.products import half_squared_norm
 from skuot.potentials.interpolant import Interpolant
-from skuot.solvers.nearest_brenier import solve_nearest_brenier
-from skuot.solvers.problem import Problem, half_squared_norm
-from skuot.solvers.progress import Progress
+from skuot.solvers.frame import Frame
+from skuot.solvers.problem import Problem
 from skuot.solvers.solution import Solution, Start
+from skuot.solvers.ssnb.solve import solve_nearest_brenier
 
 
-class SSNB(TransferMixin, ConvexMap):
+class SSNB(ConvexMap):
     r"""The smooth strongly convex nearest Brenier map of Paty et al. (2020).
 
     With μ the source and ν the target, each of mass 1, f minimises
@@ -107,8 +108,8 @@ class SSNB(TransferMixin, ConvexMap):
     def _solve(
         self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
     ) -> tuple[Solution, float]:
-        shape = self._convex_class(problem, frame)
-        solution = solve_nearest_brenier(problem, shape, self.tol, progress)
+        function_class = self._convex_class(problem, frame)
+        solution = solve_nearest_brenier(problem, function_class, self.tol, progress)
         assert (
             isinstance(solution.potential, Interpolant) and solution.costs is not None
         )

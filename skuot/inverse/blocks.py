@@ -7,7 +7,7 @@ import numpy as np
 
 from skuot._typing import Array
 from skuot.inverse.loss import Sums
-from skuot.inverse.products import inner, mix
+from skuot.pairwise.products import inner, mix
 from skuot.pairwise.threads import count_workers, for_row_ranges
 
 _BLOCK_ENTRIES = 2**17

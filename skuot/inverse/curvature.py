@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from skuot._typing import Array
-from skuot.inverse.loss import Clearing, Market
+from skuot.inverse.loss import DualState, Market
 
 MOST_COEFFICIENTS = 10_000
 _COLUMNS_AT_ONCE = 32
@@ -48,7 +48,7 @@ def two_way_effects(
             direction = steepest + energy / np.where(active, before, 1.0) * direction
         else:
             warnings.warn(
-                "The effects of the margins did not converge: the plan is nearly "
+                "The effects of the marginals did not converge: the plan is nearly "
                 "disconnected, and standard errors may be wrong.",
                 ConvergenceWarning,
                 stacklevel=2,
@@ -71,7 +71,7 @@ class Profile(NamedTuple):
     column_pull: Array
 
     @classmethod
-    def of(cls, market: Market, clearing: Clearing, free: Array) -> "Profile":
+    def of(cls, market: Market, dual: DualState, free: Array) -> "Profile":
         """At a cleared market, in the coefficients that are ``free``."""
         size, pairs = int(free.sum()), market.interaction
         if size > MOST_COEFFICIENTS:
@@ -79,29 +79,33 @@ class Profile(NamedTuple):
                 f"The Hessian of {size:,} coefficients is past the limit of "
                 f"{MOST_COEFFICIENTS:,}."
             )
-        plan = pairs.plan(clearing.coef, clearing.row_bias, clearing.column_bias)
+        plan = pairs.plan(dual.coef, dual.row_bias, dual.column_bias)
         chosen = np.flatnonzero(free[: pairs.size])
         *sums, second = pairs.second_moments(plan, chosen)
-        mean, extra = clearing.sums.moments[chosen], size - len(chosen)
+        mean, extra = dual.sums.moments[chosen], size - len(chosen)
         hessian = np.pad(second - np.outer(mean, mean), (0, extra))
-        margins = market.rows, market.columns
-        masses, stiff, effects = (clearing.row_masses, clearing.sums.columns), [], []
-        for side, (margin, mass) in enumerate(zip(margins, masses, strict=True)):
+        populations = market.rows, market.columns
+        masses, stiff, effects = (dual.row_masses, dual.sums.columns), [], []
+        for side, (population, mass) in enumerate(
+            zip(populations, masses, strict=True)
+        ):
             sums[side] -= np.outer(mass, mean)
             sums[side] = np.pad(sums[side], ((0, 0), (0, extra)))
-            alone = margin.effects[free[len(free) - len(margin.effects) :]]
+            alone = population.effects[free[len(free) - len(population.effects) :]]
             own, centred = slice(size - len(alone), None), alone.T - alone @ mass
-            weighted = centred * (mass / margin.rho)[:, None]
+            weighted = centred * (mass / population.rho)[:, None]
             sums[side][:, own] -= weighted
             hessian[own, own] += centred.T @ weighted
-            stiff.append(mass * (1 + 1 / margin.rho))
+            stiff.append(mass * (1 + 1 / population.rho))
             effects.append((own, centred))
         errors = 1e-7 * np.sqrt(np.maximum(np.diag(hessian), 0))
-        pulls = two_way_effects(plan, (stiff[0], stiff[1]), (sums[0], sums[1]), errors)
-        for pull, total, mass, (own, centred) in zip(
-            pulls, sums, stiff, effects, strict=True
+        responses = two_way_effects(
+            plan, (stiff[0], stiff[1]), (sums[0], sums[1]), errors
+        )
+        for response, total, mass, (own, centred) in zip(
+            responses, sums, stiff, effects, strict=True
         ):
-            hessian -= total.T @ pull
-            pull[:, own] += centred
-            pull *= mass[:, None]
-        return cls((hessian + hessian.T) / 2, *pulls)
+            hessian -= total.T @ response
+            response[:, own] += centred
+            response *= mass[:, None]
+        return cls((hessian + hessian.T) / 2, *responses)

@@ -4,8 +4,8 @@ import numpy as np
 
 from skuot._typing import Array
 from skuot.inverse.loss import Sums
-from skuot.inverse.products import inner, mix
 from skuot.pairwise import open_stream, softmax_rows
+from skuot.pairwise.products import inner, mix
 from skuot.pairwise.stream import Stream
 from skuot.plans import GibbsMatrix
 
@@ -20,7 +20,7 @@ class Products:
         self._units = np.abs(x).max(axis=0)
         self._units[self._units == 0] = 1.0
         self._x, self._y = x / self._units, np.ascontiguousarray(y.T)
-        self._reach = np.sqrt(np.einsum("ik,ik->k", self._x, self._x) / len(x))
+        self._spreads = np.sqrt(np.einsum("ik,ik->k", self._x, self._x) / len(x))
         self._diagonal, self._device = diagonal, device
         self._streams: dict[type, Stream] = {}
         self.size = x.shape[1] if diagonal else x.shape[1] * y.shape[1]
@@ -38,7 +38,7 @@ class Products:
         self, coef: Array, bias: Array, log_weights: Array, tilt: float, accuracy: float
     ) -> Sums:
         v = self._slopes(coef)
-        size = 2 + self._reach @ np.sqrt(np.einsum("jk,jk->k", v, v) / len(v)) / 2
+        size = 2 + self._spreads @ np.sqrt(np.einsum("jk,jk->k", v, v) / len(v)) / 2
         size += np.sqrt(len(self._x)) / 50
         dtype: type = np.float32
         too_coarse = not size * np.finfo(np.float32).eps / 4 < accuracy

@@ -1,4 +1,4 @@
-"""Closed forms for Gaussian margins and the cost xᵀθy."""
+"""Closed forms for Gaussian marginals and the cost xᵀθy."""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -16,11 +16,9 @@ import numpy as np
 from scipy.special import exprel
 
 from skuot._typing import Array
-from skuot.divergences import KullbackLeibler
+from skuot.divergences import KullbackLeibler, Marginal
 from skuot.inverse.metric import Metric
-from skuot.inverse.products import inner, mix
-from skuot.solvers.marginals import Marginal
-from skuot.solvers.problem import Side
+from skuot.pairwise.products import inner, mix
 
 
 class Sums(NamedTuple):
@@ -44,7 +42,7 @@ class Interaction(Protocol):
         """Sum the rows' softmax of bias_j - θ·φ_ij, to ``accuracy`` or the best."""
 
 
-class Margin:
+class Population:
     """One side of a market, with the features that depend on it alone.
 
     ``effects`` has one row for each of the last few coefficients.
@@ -60,7 +58,7 @@ class Margin:
         self.rho, self.offsets = rho, offsets
         self.effects = np.empty((0, len(weights))) if effects is None else effects
         self.shares = weights / weights.sum()
-        self.side = Side(np.empty(0), weights, np.empty(0), KullbackLeibler(rho))
+        self.weights = weights
 
     def costs(self, coef: Array) -> Array | float:
         """The part of the cost that belongs to each member."""
@@ -69,7 +67,7 @@ class Margin:
         return self.offsets + mix(coef[None, -len(self.effects) :], self.effects)[0]
 
 
-class Clearing(NamedTuple):
+class DualState(NamedTuple):
     """A market at one cost and one potential of its columns."""
 
     coef: Array
@@ -89,13 +87,18 @@ class Market:
     """Two populations, the features of their pairs, and the observed mean of all."""
 
     def __init__(
-        self, interaction: Interaction, rows: Margin, columns: Margin, observed: Array
+        self,
+        interaction: Interaction,
+        rows: Population,
+        columns: Population,
+        observed: Array,
     ) -> None:
         self.interaction: Any = interaction
         self.rows, self.columns, self.observed = rows, columns, observed
-        self._rows, self._columns = Marginal(rows.side, 1.0), Marginal(columns.side)
+        self._rows = Marginal(rows.weights, KullbackLeibler(rows.rho), 1.0)
+        self._columns = Marginal(columns.weights, KullbackLeibler(columns.rho))
 
-    def clear(self, h: Array, coef: Array, accuracy: float = 0.0) -> Clearing:
+    def clear(self, h: Array, coef: Array, accuracy: float = 0.0) -> DualState:
         """Evaluate the loss."""
         rows, columns = self._rows, self._columns
         own, tilt = self.rows.costs(coef), 1 / rows.temperature
@@ -112,11 +115,11 @@ class Market:
             asked = asked * np.exp((t - column_mean) / columns.temperature)
         gradient = self.observed.copy()
         gradient[: len(sums.moments)] -= sums.moments
-        for margin, masses in (self.rows, row_masses), (self.columns, asked):
-            if size := len(margin.effects):
-                gradient[-size:] -= inner(masses[None], margin.effects)[0]
+        for population, masses in (self.rows, row_masses), (self.columns, asked):
+            if size := len(population.effects):
+                gradient[-size:] -= inner(masses[None], population.effects)[0]
         value = float((coef * self.observed).sum()) + row_mean + column_mean
-        return Clearing(
+        return DualState(
             coef, value, gradient, row_masses, asked, log_rows - sums.lse, bias, sums
         )
 
@@ -132,7 +135,7 @@ class State(NamedTuple):
     imbalance: float
     """The share of the mass that such a step would move."""
     noise: float
-    clearings: list[Clearing]
+    duals: list[DualState]
 
     @property
     def coef(self) -> Array:
@@ -176,13 +179,18 @@ class Loss:
         size = len(point) - len(self.metric.scale)
         coef = point[size:] if self.fixed is None else self.fixed
         gradient, stiffness = np.empty(len(point)), np.empty(size)
-        pull = self.ridge * coef
-        value, imbalance, noise, start = float((pull * coef).sum()) / 2, 0.0, 0.0, 0
-        clearings = []
+        coef_gradient = self.ridge * coef
+        value, imbalance, noise, start = (
+            float((coef_gradient * coef).sum()) / 2,
+            0.0,
+            0.0,
+            0,
+        )
+        duals = []
         for market, weight in zip(self.markets, self.weights, strict=True):
             own = slice(start, start + len(market.columns.shares))
-            clearing = market.clear(point[own], coef, accuracy)
-            got, asked = clearing.sums.columns, np.maximum(clearing.asked, 1e-250)
+            dual = market.clear(point[own], coef, accuracy)
+            got, asked = dual.sums.columns, np.maximum(dual.asked, 1e-250)
             gradient[own] = weight * (got - asked)
             # A column lost to underflow is revived in steps of this length.
             log_ratio = np.log(np.maximum(got / asked, 1e-15))
@@ -191,10 +199,10 @@ class Loss:
             moved = np.abs(got - asked).sum()
             error = np.abs(log_ratio).max() if self.every_column else moved
             imbalance = max(float(error), imbalance)
-            value += weight * clearing.value
-            pull = pull + weight * clearing.gradient
-            noise, start = max(noise, clearing.sums.noise), own.stop
-            clearings.append(clearing)
+            value += weight * dual.value
+            coef_gradient = coef_gradient + weight * dual.gradient
+            noise, start = max(noise, dual.sums.noise), own.stop
+            duals.append(dual)
         if self.fixed is None:
-            gradient[size:] = pull
-        return State(point, value, gradient, stiffness, imbalance, noise, clearings)
+            gradient[size:] = coef_gradient
+        return State(point, value, gradient, stiffness, imbalance, noise, duals)

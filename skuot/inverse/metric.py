@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from skuot._sample import Sample
 from skuot._typing import Array
-from skuot.sample import Sample
 
 # Eigenvalues of a correlation matrix below this are taken for zero.
 COLLINEAR = 1e-11
@@ -20,8 +20,8 @@ def moments(sample: Sample) -> tuple[Array, Array]:
         sample.weights / sample.weights.sum(),
         sample.points - sample.points[0],
     )
-    reach = np.abs(offsets).max(axis=0)
-    if ((reach > _WIDEST) | ((reach > 0) & (reach < 1 / _WIDEST))).any():
+    largest = np.abs(offsets).max(axis=0)
+    if ((largest > _WIDEST) | ((largest > 0) & (largest < 1 / _WIDEST))).any():
         raise ValueError(
             f"A column's range must lie between {1 / _WIDEST:g} and {_WIDEST:g}, or "
             "its products overflow. Rescale it."

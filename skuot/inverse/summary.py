@@ -58,8 +58,8 @@ class Summary:
         table = pd.DataFrame({"coef": coef}, index=pd.Index(list(names)))
         if stderr is not None:
             with np.errstate(divide="ignore", invalid="ignore"):
-                z, reach = coef / stderr, ndtri(0.975) * stderr
-            interval = {"low": coef - reach, "high": coef + reach}
+                z, half_width = coef / stderr, ndtri(0.975) * stderr
+            interval = {"low": coef - half_width, "high": coef + half_width}
             table = table.assign(stderr=stderr, z=z, p=2 * ndtr(-np.abs(z)), **interval)
         return cls(title, table, notes)
 

@@ -159,8 +159,17 @@ class Stream:
             # Tuned on an H100; wider tiles would not fit its shared memory.
             columns = 32 if not self._split else 64 if some.d or u.d > _WIDEST else 128
             _reduce_rows[(triton.cdiv(u.n, _ROWS),)](
-                *(u.high, u.low, v.high, v.low, scale, bias, some.high, some.low),
-                *(lse, out, v.n),
+                u.high,
+                u.low,
+                v.high,
+                v.low,
+                scale,
+                bias,
+                some.high,
+                some.low,
+                lse,
+                out,
+                v.n,
                 CHUNKS=u.high.shape[1] // depth,
                 DEPTH=depth,
                 WIDTH=out.shape[1],

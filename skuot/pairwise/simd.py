@@ -13,18 +13,18 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils, codegen, config
+from llvmlite import binding, ir
+from numba import config, types
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike
 
 from skuot._typing import Array
+from skuot.pairwise._numba import item_pointer
 
 # Four vectors of running sums must leave registers to spare.
 _features = config.CPU_FEATURES
 if _features is None:
-    _features = codegen.get_host_cpu_features()
+    _features = binding.get_host_cpu_features().flatten()
 VECTOR_BYTES = 256 if "+avx512f" in _features else 64
 
 # exp2 is zero below these exponents, so that products of two stay normal numbers.
@@ -82,7 +82,7 @@ def _address(context: Any, builder: Any, kinds: Any, args: Any, lanes: int) -> A
     array = context.make_array(kinds[0])(context, builder, args[0])
     index = [context.cast(builder, args[i], kinds[i], types.intp) for i in (1, 2)]
     index.append(context.get_constant(types.intp, 0))
-    item = cgutils.get_item_pointer(context, builder, kinds[0], array, index)
+    item = item_pointer(context, builder, kinds[0], array, index)
     element = context.get_value_type(kinds[0].dtype)
     return builder.bitcast(item, ir.VectorType(element, lanes).as_pointer())
 

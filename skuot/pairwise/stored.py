@@ -225,9 +225,17 @@ class TruncatedKernel:
             if used[worker] >= 0:
                 rows, block = slice(start, stop), stream.empty_block()
                 used[worker] = _fill_sparse(
-                    *(stream.u[rows], stream.v, packed, self.smallest, block),
-                    *(self._lse[rows], self._bounds[rows]),
-                    *(used[worker], room * (worker + 1), self._columns, self._entries),
+                    stream.u[rows],
+                    stream.v,
+                    packed,
+                    self.smallest,
+                    block,
+                    self._lse[rows],
+                    self._bounds[rows],
+                    used[worker],
+                    room * (worker + 1),
+                    self._columns,
+                    self._entries,
                 )
 
         for_row_ranges(task, n, work, workers)

@@ -58,12 +58,16 @@ def for_row_ranges(
     size = max(-(-n_rows // (workers * rounds)), 1)
     for first in range(0, n_rows, size * workers):
         starts = range(first + size, min(first + size * workers, n_rows), size)
-        others = [
-            _pool(os.getpid()).submit(task, worker, start, min(start + size, n_rows))
-            for worker, start in enumerate(starts, 1)
-        ]
+        others, own = [], [(0, first, min(first + size, n_rows))]
+        for worker, start in enumerate(starts, 1):
+            span = worker, start, min(start + size, n_rows)
+            try:
+                others.append(_pool(os.getpid()).submit(task, *span))
+            except RuntimeError:  # Pools take no work once the main thread has ended.
+                own.append(span)
         try:
-            task(0, first, min(first + size, n_rows))
+            for span in own:
+                task(*span)
         finally:
             if others:
                 wait(others)

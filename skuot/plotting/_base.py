@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
-from sklearn.utils.validation import _check_feature_names, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
+from skuot._sklearn import check_feature_names
 from skuot._typing import Array
-from skuot.estimators._validation import feature_names
+from skuot._validation import feature_names
 
 # Names come from the user's data, and Matplotlib would read $...$ in them as maths.
 LITERAL = {"parse_math": False, "usetex": False}
@@ -35,7 +37,7 @@ class Display:
             text.set(text=handle.get_label(), **LITERAL)
 
 
-def fitted(estimator: Any, attribute: str, wanted: str) -> Any:
+def fitted(estimator: BaseEstimator, attribute: str, wanted: str) -> Any:
     """The estimator, or a search's best, if it is fitted and of the kind ``wanted``."""
     check_is_fitted(estimator)
     estimator = getattr(estimator, "best_estimator_", estimator)
@@ -44,10 +46,10 @@ def fitted(estimator: Any, attribute: str, wanted: str) -> Any:
     return estimator
 
 
-def read_points(estimator: Any, X: ArrayLike, name: str) -> Array:
+def read_points(estimator: BaseEstimator, X: ArrayLike, name: str) -> Array:
     """Points with the estimator's columns."""
     if hasattr(X, "columns") and hasattr(estimator, "feature_names_in_"):
-        _check_feature_names(estimator, X, reset=False)
+        check_feature_names(estimator, X, reset=False)
     points = check_array(X, dtype=np.float64, input_name=name)
     if points.shape[1] != estimator.n_features_in_:
         raise ValueError(
@@ -57,13 +59,15 @@ def read_points(estimator: Any, X: ArrayLike, name: str) -> Array:
     return points
 
 
-def as_fitted(estimator: Any, points: Array) -> Any:
+def as_fitted(estimator: BaseEstimator, points: Array) -> Any:
     """The points under the column names seen in ``fit``, if there were any."""
     names = getattr(estimator, "feature_names_in_", None)
     return points if names is None else pd.DataFrame(points, columns=names)
 
 
-def choose_features(estimator: Any, features: Any) -> tuple[list[int], list[str]]:
+def choose_features(
+    estimator: BaseEstimator, features: Any
+) -> tuple[list[int], list[str]]:
     """The positions and names of the one or two columns to show."""
     names, width = feature_names(estimator), estimator.n_features_in_
     keys = names[:2] if features is None else np.array(features, object).ravel()

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
 from skuot._typing import Array
@@ -24,7 +25,7 @@ class AffinityDisplay(Display):
         The values.
     rows, columns : list of str
         Their names.
-    significant : boolean ndarray of shape (n_rows, n_columns), default=None
+    significant : bool ndarray of shape (n_rows, n_columns), default=None
         Where to put dots.
 
     Attributes
@@ -59,7 +60,7 @@ class AffinityDisplay(Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, level: float = 0.05, **options: Any
+        cls, estimator: BaseEstimator, *, level: float = 0.05, **options: Any
     ) -> Self:
         """Draw a fitted cost, in the data's units.
 

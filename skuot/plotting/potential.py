@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
 from skuot._typing import Array
@@ -65,7 +66,7 @@ class PotentialDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: ArrayLike,
         *,
         time: float | None = None,
@@ -101,9 +102,9 @@ class PotentialDisplay(Display):
         points = read_points(estimator, X, "X")
         grid = []
         for column in points[:, shown].T:
-            margin = np.ptp(column) / 20 or 1.0
+            padding = np.ptp(column) / 20 or 1.0
             grid.append(
-                np.linspace(min(column) - margin, max(column) + margin, resolution)
+                np.linspace(min(column) - padding, max(column) + padding, resolution)
             )
         mesh = np.meshgrid(*grid)
         nodes = np.tile(points.mean(axis=0), (mesh[0].size, 1))

@@ -6,11 +6,11 @@ import numpy as np
 
 from skuot._typing import Array
 from skuot.pairwise import nearest
+from skuot.pairwise.products import half_squared_norm
 from skuot.plans import SparseMatrix
 from skuot.potentials.max_affine import MaxAffine
 from skuot.potentials.quadratic import Quadratic
 from skuot.potentials.simplex import solve_simplex
-from skuot.solvers.problem import half_squared_norm
 
 # Nearer than this to the anchors' convex hull, a point counts as inside.
 _ON_THE_HULL = 1e-9
@@ -33,7 +33,7 @@ class Interpolant(MaxAffine):
         return self.strong_convexity * self.anchors + self.slopes
 
     def gradient(self, x: Array, device: str = "cpu") -> Array:
-        tops, slopes = self.bend(x, self.tie)
+        tops, slopes = self.convex_part(x, self.tie)
         if not self.softness:
             # An anchor often lies on a kink, where its own slope must win the tie.
             own = nearest(x, self.anchors)
@@ -55,10 +55,10 @@ class Interpolant(MaxAffine):
             turned = self.anchors - self.softness * self.slopes
             lows = self.softness * half_squared_norm(self.slopes) - touch
             dual = MaxAffine(self.softness, turned, lows, self.shares)
-            bend = dual.conjugate(x, Quadratic.zero(x.shape[1]))[0]
+            excess = dual.conjugate(x, Quadratic.zero(x.shape[1]))[0]
         else:
-            bend = _lower_hull(self.anchors, touch, x)
-        return self.strong_convexity * half_squared_norm(x) + bend + self.constant
+            excess = _lower_hull(self.anchors, touch, x)
+        return self.strong_convexity * half_squared_norm(x) + excess + self.constant
 
 
 def _lower_hull(points: Array, heights: Array, x: Array) -> Array:
@@ -70,15 +70,15 @@ def _lower_hull(points: Array, heights: Array, x: Array) -> Array:
     todo = np.flatnonzero(np.linalg.norm(outside, axis=1) <= _ON_THE_HULL)
     x, values = x - outside, np.full(len(x), np.inf)
     penalty = _PENALTY / max(np.ptp(heights), 1.0)
-    pull = np.zeros((len(todo), x.shape[1]))
+    multipliers = np.zeros((len(todo), x.shape[1]))
     for _ in range(100):
         if not todo.size:
             return values
-        rest, levels = solve_simplex(points, -penalty * heights, x[todo] + pull)
-        missed = rest - pull
+        rest, levels = solve_simplex(points, -penalty * heights, x[todo] + multipliers)
+        missed = rest - multipliers
         values[todo] = (np.einsum("ij,ij->i", rest, missed) - levels) / penalty
         going = np.linalg.norm(missed, axis=1) > _ON_THE_HULL / 10
-        todo, pull = todo[going], rest[going]
+        todo, multipliers = todo[going], rest[going]
     raise ArithmeticError(
         "The convex hull of the fitted values is too steep to follow."
     )

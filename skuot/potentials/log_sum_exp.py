@@ -6,11 +6,11 @@ import numpy as np
 
 from skuot._typing import Array
 from skuot.pairwise import softmax_rows
+from skuot.pairwise.products import half_squared_norm
 from skuot.potentials.newton import minimise_smooth
 from skuot.potentials.quadratic import Quadratic
 from skuot.potentials.quasi_newton import minimise_together
 from skuot.potentials.simplex import solve_simplex
-from skuot.solvers.problem import half_squared_norm
 
 # Below this epsilon the unsmoothed solution is a start worth computing.
 _NEARLY_SHARP = 3e-3

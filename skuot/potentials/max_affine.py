@@ -6,9 +6,9 @@ import numpy as np
 
 from skuot._typing import Array
 from skuot.pairwise import softmax_rows
+from skuot.pairwise.products import half_squared_norm
 from skuot.potentials.quadratic import Quadratic
 from skuot.potentials.simplex import solve_simplex, top_pieces
-from skuot.solvers.problem import half_squared_norm
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class MaxAffine:
     def _lifted(self) -> Array:
         return self.intercepts + self.softness * half_squared_norm(self.slopes)
 
-    def bend(self, x: Array, tie: float = 0.0) -> tuple[Array, Array]:
+    def convex_part(self, x: Array, tie: float = 0.0) -> tuple[Array, Array]:
         """g and a subgradient of it at each row."""
         if not self.softness:
             return top_pieces(self.slopes, self.intercepts, x, tie)
@@ -44,17 +44,17 @@ class MaxAffine:
 
     def value(self, x: Array, device: str = "cpu") -> Array:
         quadratic = self.strong_convexity * half_squared_norm(x)
-        return quadratic + self.bend(x)[0] + self.constant
+        return quadratic + self.convex_part(x)[0] + self.constant
 
     def gradient(self, x: Array, device: str = "cpu") -> Array:
-        return self.strong_convexity * x + self.bend(x, self.tie)[1]
+        return self.strong_convexity * x + self.convex_part(x, self.tie)[1]
 
     def average(self, x: Array, values: Array, device: str = "cpu") -> Array:
         if self.softness:
-            x = x - self.softness * self.bend(x)[1]
-        blur = 100 * self.tie
-        bias = self._lifted() / blur + np.log(self.shares)
-        return softmax_rows(x / blur, self.slopes, bias, values, device=device)[1]
+            x = x - self.softness * self.convex_part(x)[1]
+        epsilon = 100 * self.tie
+        bias = self._lifted() / epsilon + np.log(self.shares)
+        return softmax_rows(x / epsilon, self.slopes, bias, values, device=device)[1]
 
     def conjugate(
         self, y: Array, extra: Quadratic, tolerance: float = 1e-10, device: str = "cpu"

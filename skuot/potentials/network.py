@@ -78,12 +78,16 @@ def _soft_maxima(
     # The rows of ``back`` are free until the pass turns round.
     totals = out.back[p, 0]
     for g in range(groups):
-        by_height, by_heat = ridges + g, ridges + groups + g
-        height, heat = scales[by_height, 0], scales[by_heat, 0]
+        by_height, by_temperature = ridges + g, ridges + groups + g
+        height, temperature = scales[by_height, 0], scales[by_temperature, 0]
         peak = load(z, p, g * size)
         for k in range(g * size + 1, (g + 1) * size):
             peak = maximum(peak, load(z, p, k))
-        sharpness, total, depth = splat(z, LOG2_E / heat), splat(z, 0.0), splat(z, 0.0)
+        sharpness, total, depth = (
+            splat(z, LOG2_E / temperature),
+            splat(z, 0.0),
+            splat(z, 0.0),
+        )
         for k in range(g * size, (g + 1) * size):
             below = load(z, p, k) - peak
             weight = exp2(below * sharpness)
@@ -97,9 +101,9 @@ def _soft_maxima(
         share, logs = load(out.back, p, 0), load(marks, p, by_height)
         for k in range(g * size, (g + 1) * size):
             store(z, p, k, load(z, p, k) * share)
-        store(marks, p, by_height, peak + splat(z, heat) * logs)
-        entropy = splat(z, height) * logs - share * depth * splat(z, 1 / heat)
-        store(marks, p, by_heat, entropy)
+        store(marks, p, by_height, peak + splat(z, temperature) * logs)
+        entropy = splat(z, height) * logs - share * depth * splat(z, 1 / temperature)
+        store(marks, p, by_temperature, entropy)
         for lane in range(len(totals)):
             value[lane] += height * marks[p, by_height, lane]
 
@@ -128,9 +132,9 @@ def run_panel(layers: Layers, floor: Array, out: Signals, p: int) -> None:
 
     multiply(layers.second.T, out.second, p, p + 1, out.zero, out.back)
     for r in range(ridges):
-        pull, ridge = out.back[p, d + 1 + r], x[p, d + 1 + r]
+        derivative, ridge = out.back[p, d + 1 + r], x[p, d + 1 + r]
         for lane in range(len(ridge)):
-            pull[lane] /= ridge[lane]
+            derivative[lane] /= ridge[lane]
         rate = load(out.back, p, d + 1 + r)
         store(u, p, r, load(u, p, r) * rate)
         store(out.scales, p, r, splat(x, layers.scales[r, 0]) * rate)

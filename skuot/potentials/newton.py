@@ -119,7 +119,7 @@ def _minimise_rows(
     bias: Array,
     epsilon: float,
     tolerance: float,
-    reach: float,
+    steepest: float,
     y: Array,
     scratch: Array,
     few: Array,
@@ -145,7 +145,9 @@ def _minimise_rows(
             # Rounding in the scores reaches the gradient divided by ε.
             rounding = 1 + abs(top)
             if iteration > 20:  # The worst case, which only stubborn points can claim.
-                rounding = (rounding + reach * np.sqrt(dot(x[i], x[i]))) * (1 + reach)
+                rounding = (rounding + steepest * np.sqrt(dot(x[i], x[i]))) * (
+                    1 + steepest
+                )
             if norm <= max(goal, 2e-15 * rounding / epsilon):
                 values[i] = top + epsilon * np.log(mass)
                 break
@@ -187,14 +189,14 @@ def minimise_smooth(
     """The minimiser to about ``tolerance``, and the log-sum-exp there, for each y."""
     packed, bias = pack(slopes), pack(intercepts, fill=-np.inf)
     y, x, values = np.array(y, order="C"), np.array(start, order="C"), np.empty(len(y))
-    reach = float(np.sqrt(np.einsum("ij,ij->i", slopes, slopes).max()))
+    steepest = float(np.sqrt(np.einsum("ij,ij->i", slopes, slopes).max()))
 
     def task(worker: int, first: int, stop: int) -> None:
         scratch = aligned_empty((5, *bias.shape), float)
         few = aligned_empty((1 + len(packed) // 8, *packed.shape[1:]), float)
         scratch[0] = few[:] = 0.0
         rows = slice(first, stop)
-        inputs = packed, bias, float(epsilon), tolerance, reach, y[rows]
+        inputs = packed, bias, float(epsilon), tolerance, steepest, y[rows]
         _minimise_rows(*inputs, scratch, few, x[rows], values[rows])
 
     for_row_ranges(task, len(y), 100 * (slopes.size + 4 * len(slopes)))

@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from skuot._typing import Array
+from skuot.pairwise.products import half_squared_norm
 from skuot.potentials.quadratic import Quadratic
 from skuot.potentials.quasi_newton import Smooth, descend_together
-from skuot.solvers.problem import half_squared_norm
 
 _MOST_PASSES = 3000
 # L-BFGS keeps many arrays of the batch's size, and is quickest if they fit the cache.
@@ -65,7 +65,10 @@ class Parametric:
         x = centres @ guess if start is None else root(start)
         for rows in np.array_split(np.arange(len(y)), 1 + y.size // _BATCH_ENTRIES):
             x[rows], smooth[rows], left = descend_together(
-                *(whitened, centres[rows], x[rows], tolerance),
+                whitened,
+                centres[rows],
+                x[rows],
+                tolerance,
                 lambda gradients: gradients @ guess,
                 _MOST_PASSES,
             )

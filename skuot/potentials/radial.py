@@ -19,22 +19,22 @@ def _add_cones(
     gradients: Array,
 ) -> None:
     """``centres`` has a column a cone, so that the inner loops vectorise."""
-    (d, count), pulls = centres.shape, np.empty(len(weights))
+    (d, count), factors = centres.shape, np.empty(len(weights))
     for i in range(len(x)):
         for k in range(count):
-            pulls[k] = epsilon
+            factors[k] = epsilon
         for a in range(d):
             for k in range(count):
-                pulls[k] += (x[i, a] - centres[a, k]) ** 2
+                factors[k] += (x[i, a] - centres[a, k]) ** 2
         total = 0.0
         for k in range(count):
-            distance = np.sqrt(pulls[k])
-            total, pulls[k] = total + weights[k] * distance, weights[k] / distance
+            distance = np.sqrt(factors[k])
+            total, factors[k] = total + weights[k] * distance, weights[k] / distance
         values[i] += total
         for a in range(d):
             total = 0.0
             for k in range(count):
-                total += pulls[k] * (x[i, a] - centres[a, k])
+                total += factors[k] * (x[i, a] - centres[a, k])
             gradients[i, a] += total
 
 

@@ -43,7 +43,7 @@ def split(weights: Array, dealt: Array, count: int) -> list[tuple[Part, Part]]:
     return [(Part.holding(1 - portions), Part.holding(portions)) for portions in held]
 
 
-class Estimate(NamedTuple):
+class HeldOutMean(NamedTuple):
     """A sum of weighted means over held-out points."""
 
     value: float
@@ -51,7 +51,7 @@ class Estimate(NamedTuple):
     """Each point's part in the sampling error of the value."""
 
     @classmethod
-    def of(cls, *samples: tuple[Array, Array]) -> "Estimate":
+    def of(cls, *samples: tuple[Array, Array]) -> "HeldOutMean":
         """From the terms and the weights of each mean."""
         means = [
             float((terms * weights).sum() / weights.sum()) for terms, weights in samples
@@ -62,6 +62,6 @@ class Estimate(NamedTuple):
         ]
         return cls(sum(means), np.concatenate(deviations))
 
-    def noise(self, other: "Estimate") -> float:
+    def noise(self, other: "HeldOutMean") -> float:
         """The standard error of the difference from an estimate on the same points."""
         return float(np.linalg.norm(self.deviations - other.deviations))

@@ -4,63 +4,14 @@ Adding a constant to r and taking it from t changes nothing but the masses. That
 *shift* can dwarf the potentials and converges slowly, so it is kept apart.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 
 from skuot._typing import Array
-from skuot.divergences import KullbackLeibler
-from skuot.pairwise.tiles import dot
-from skuot.solvers.problem import Problem, Side
-
-
-def log_sum_exp(values: Array) -> float:
-    """As SciPy's, at a tenth of its overhead."""
-    peak = values.max()
-    return float(peak + math.log(np.exp(values - peak).sum()))
-
-
-class Marginal:
-    """One side's term, Σ a ψ(t).
-
-    ψ is φ*, or with ``blur`` what is left of Sinkhorn's dual once this side's own
-    potential is optimised out.
-    """
-
-    def __init__(self, side: Side, blur: float = 0.0) -> None:
-        self.divergence, self.weights, self.blur = side.divergence, side.weights, blur
-        self.total = float(side.weights.sum())
-        self.shares = side.weights / self.total
-        self.log_total = math.log(self.total)
-        self.log_shares = np.log(side.weights) - self.log_total
-        self.temperature = side.divergence.rho + blur
-
-    def log_masses(self, t: Array, blur: float | None = None) -> Array:
-        """The logarithm of the mass that each point transports."""
-        ratio = self.divergence.log_ratio(t, self.blur if blur is None else blur)
-        return self.log_shares + self.log_total + ratio
-
-    def value(self, t: Array) -> float:
-        """Σ a ψ(t)."""
-        if not self.blur:
-            return float((self.weights * self.divergence.conjugate(t)).sum())
-        ratio = self.divergence.log_ratio(t, self.blur)
-        terms = self.divergence.conjugate(t - self.blur * ratio)
-        return float((self.weights * (terms + self.blur * np.exp(ratio))).sum())
-
-    def soft_mean(self, t: Array) -> float:
-        """The constant that has the same KL term as t."""
-        if self.temperature == np.inf:
-            return dot(self.shares, t)
-        peak = t.max()
-        scaled = (t - peak) / self.temperature
-        if scaled.min() > -1:
-            gap = math.log1p(dot(self.shares, np.expm1(scaled)))
-        else:
-            gap = log_sum_exp(self.log_shares + scaled)
-        return float(peak + self.temperature * gap)
+from skuot.divergences import KullbackLeibler, Marginal, log_sum_exp
+from skuot.solvers.problem import Problem
 
 
 class Balance(NamedTuple):
@@ -75,32 +26,33 @@ class Balance(NamedTuple):
     """Logarithm of the derivative of ``value`` along a constant added to r."""
 
 
-class Marginals:
+class SemiDualTerms:
     """Both terms. With KL the best shift has a closed form and is always taken."""
 
-    def __init__(self, problem: Problem, blur: float = 0.0) -> None:
-        self.rows = Marginal(problem.source, blur)
-        self.columns = Marginal(problem.target)
+    def __init__(self, problem: Problem, epsilon: float = 0.0) -> None:
+        source, target = problem.source, problem.target
+        self.rows = Marginal(source.weights, source.divergence, epsilon)
+        self.columns = Marginal(target.weights, target.divergence)
         self.exponential = all(
             isinstance(side.divergence, KullbackLeibler)
             for side in (self.rows, self.columns)
         )
         self._shift = self._log_unit = 0.0
 
-    def settle(self, r: Array, t: Array, blur: float) -> None:
+    def settle(self, r: Array, t: Array, epsilon: float) -> None:
         """Fix the shift at which the two sides' masses agree, unless it is free."""
         if self.exponential:
             return
 
         def excess(shift: float) -> float:
-            given = log_sum_exp(self.rows.log_masses(r + shift, blur))
-            return given - log_sum_exp(self.columns.log_masses(t - shift, blur))
+            given = log_sum_exp(self.rows.log_masses(r + shift, epsilon))
+            return given - log_sum_exp(self.columns.log_masses(t - shift, epsilon))
 
-        reach = 1.0
-        while excess(-reach) > 0 or excess(reach) < 0:
-            reach *= 8
-        self._shift = brentq(excess, -reach, reach, xtol=1e-15, maxiter=500)
-        log_mass = log_sum_exp(self.rows.log_masses(r + self._shift, blur))
+        bracket = 1.0
+        while excess(-bracket) > 0 or excess(bracket) < 0:
+            bracket *= 8
+        self._shift = brentq(excess, -bracket, bracket, xtol=1e-15, maxiter=500)
+        log_mass = log_sum_exp(self.rows.log_masses(r + self._shift, epsilon))
         self._log_unit = max(log_mass, self.rows.log_total - 200)
 
     @property

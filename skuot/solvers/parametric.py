@@ -5,16 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
+from skuot._progress import Progress
+from skuot._sample import effective_size
 from skuot._typing import Array
 from skuot.divergences import make_divergence
+from skuot.pairwise.products import half_squared_norm
 from skuot.plans import GibbsMatrix
 from skuot.potentials.parametric import Parametric
 from skuot.potentials.quadratic import Quadratic, gaussian_map
-from skuot.solvers.annealing import solve_entropic
-from skuot.solvers.marginals import Marginals
-from skuot.solvers.problem import Problem, Side, half_squared_norm
-from skuot.solvers.progress import Progress
-from skuot.solvers.reweighting import shares_at
+from skuot.solvers.entropic.reweighting import shares_at
+from skuot.solvers.entropic.solve import solve_entropic
+from skuot.solvers.marginals import SemiDualTerms
+from skuot.solvers.problem import Problem, Side
 from skuot.solvers.solution import Solution, require_mass
 
 _STEEPEST = 1e4
@@ -23,7 +25,7 @@ _PLAN_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
-class Landing:
+class LazyEntropicPlan:
     """The entropic plan from a map's images to the targets, solved on first use.
 
     Its marginals are the masses that the potential moves. It costs a pass over all
@@ -81,11 +83,6 @@ class Landing:
         return self._solution.potential.average(self._standard(images), values)
 
 
-def effective_size(a: Array, b: Array) -> float:
-    """The number of equal points a side that is as informative as these weights."""
-    return 2 / float(sum(((side / side.sum()) ** 2).sum() for side in (a, b)))
-
-
 def linear_map(
     x: Array, a: Array, y: Array, b: Array
 ) -> tuple[Array, Array, Quadratic]:
@@ -131,10 +128,10 @@ def conclude(
     problem: Problem, potential: Parametric, r: Array, t: Array, error: float
 ) -> Solution:
     """The solution that a potential makes, given its ``duals``."""
-    marginals = Marginals(problem)
+    marginals = SemiDualTerms(problem)
     a, b, balance = shares_at(marginals, r, t)
     require_mass(balance.log_mass - marginals.rows.log_total)
     images = potential.gradient(problem.source.points)
-    plan = Landing(images, a, problem.target.points, b, balance.log_mass)
+    plan = LazyEntropicPlan(images, a, problem.target.points, b, balance.log_mass)
     potential = replace(potential, constant=balance.shift, partners=plan)
     return Solution(potential, plan, -marginals.semi_dual(r, t, balance.shift), error)

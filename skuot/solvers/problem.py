@@ -9,11 +9,6 @@ from skuot._typing import Array
 from skuot.divergences import Divergence
 
 
-def half_squared_norm(points: Array) -> Array:
-    """q(x) = |x|² / 2 for each row."""
-    return np.einsum("ij,ij->i", points, points) / 2
-
-
 @dataclass(frozen=True)
 class Side:
     """Points with positive weights, and the penalty for not keeping those."""

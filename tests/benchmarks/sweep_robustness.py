@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from skuot.solvers.interpolation import ProgramError
+from skuot.solvers.qp.program import ProgramError
 from tests.benchmarks.extremes import PROBLEMS
 from tests.benchmarks.isolation import isolated
 from tests.catalogue import ENTRIES

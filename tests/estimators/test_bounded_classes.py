@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 
 from skuot import SSNB, SemiDualUOT
 from skuot.datasets import make_transport
-from skuot.solvers import interior_point, newton_system
-from skuot.solvers.interpolation import ProgramError
+from skuot.solvers.qp import interior_point, newton_system
+from skuot.solvers.qp.program import ProgramError
 from tests.oracles import (
     RHOS,
     conjugate_divergence,

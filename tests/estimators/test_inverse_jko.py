@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skuot import InverseJKO
 from skuot.datasets import fetch_embryoid, make_gradient_flow
@@ -161,7 +162,7 @@ def test_each_step_has_its_own_potential_and_length(varying):
     ("call", "message"),
     [
         (lambda m, X: m.transform(X), "give a time from 1 to 4"),
-        (lambda m, X: m.transform(X, 4), "outside the time-varying fit"),
+        (lambda m, X: m.transform(X, 4.5), "outside the time-varying fit"),
         (lambda m, X: m.potential(X, 0.5), "outside the time-varying fit"),
         (lambda m, X: m.trajectory(X, [2, 5]), "outside the time-varying fit"),
         (lambda m, X: m.trajectory(X, [0, 2]), "outside the time-varying fit"),
@@ -223,5 +224,23 @@ def test_more_monomials_than_points_give_the_whole_basis_fit(rng, monkeypatch):
     X, time = rng.normal(size=(40, 12)), np.arange(40) % 2
     model = InverseJKO(0.1, basis="quadratic", tol=1e-8)
     reduced = model.fit(X, time).coef_
-    monkeypatch.setattr("skuot.solvers.jko._monomial_span", lambda *_: np.eye(78))
+    monkeypatch.setattr("skuot.inverse.jko.solve._monomial_span", lambda *_: np.eye(78))
     assert_allclose(reduced, model.fit(X, time).coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("varying", [False, True])
+def test_fit_transform_steps_from_each_rows_time(varying, rng):
+    time = np.repeat([0.0, 0.1, 1.0], 60)
+    X = rng.normal(size=(180, 2)) + time[:, None]
+    model = InverseJKO(basis="quadratic", time_varying=varying)
+    moved = model.fit_transform(X, time)
+    assert_allclose(moved[:60], model.trajectory(X[:60], [0, 0.1])[1])
+    assert_allclose(moved[60:120], model.trajectory(X[60:120], [0.1, 1])[1])
+    assert np.isfinite(moved).all()
+
+
+# Some checks draw their times at random, and no flow fits those.
+@pytest.mark.filterwarnings("ignore:No proximal step")
+@parametrize_with_checks([InverseJKO()])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)

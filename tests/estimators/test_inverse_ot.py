@@ -176,14 +176,18 @@ def test_too_few_iterations_warn(solver):
 @pytest.mark.parametrize(
     ("basis", "column", "message"),
     [
-        ("bilinear", lambda X: 0.1, "constant, so absorbed by the margins: c"),
+        ("bilinear", lambda X: 0.1, "constant, so absorbed by the marginals: c"),
         ("bilinear", lambda X: X.a - 2 * X.b, "collinear: a, b, c"),
-        ("squared-difference", lambda X: 0.1, "absorbed by the margins: c - y2"),
-        ("absolute-difference", lambda X: X.c + 99, "absorbed by the margins: c - y2"),
+        ("squared-difference", lambda X: 0.1, "absorbed by the marginals: c - y2"),
+        (
+            "absolute-difference",
+            lambda X: X.c + 99,
+            "absorbed by the marginals: c - y2",
+        ),
         (
             lambda x, y: np.c_[x[:, 0] * y[:, 0], x[:, 1] + y[:, 1]],
             None,
-            "margins: basis1",
+            "marginals: basis1",
         ),
         (
             lambda x, y: x[:, :1] * y[:, :1] * [1, 2] + x[:, 1:],
@@ -332,3 +336,10 @@ def test_a_path_with_more_coefficients_than_pairs_converges():
     X, y = draw_matches(40, 10, np.random.default_rng(2027))
     alphas, coefs = inverse_ot_path(X, y)
     assert_allclose(coefs[-1], InverseOT(alphas[-1]).fit(X, y).coef_, atol=1e-3)
+
+
+def test_a_column_may_be_called_name():
+    X, y, _ = make_gaussian_matches(100, 2, random_state=0)
+    model = InverseOT(0).fit(X, pd.DataFrame(y, columns=["name", "dtype"]))
+    assert list(model.get_feature_names_out()) == ["name", "dtype"]
+    assert_allclose(model.coef_, InverseOT(0).fit(X, y).coef_)

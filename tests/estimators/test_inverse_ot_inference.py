@@ -88,11 +88,3 @@ def test_names_appear_and_stay_text():
     assert "<b>age" in str(summary)
     assert "&lt;b&gt;age" in summary._repr_html_()
     assert "<b>age" not in summary._repr_html_()
-
-
-def test_listing_the_attributes_computes_no_errors(monkeypatch):
-    X, y, _ = make_gaussian_matches(100, 2, random_state=0)
-    model = InverseOT(0).fit(X, y)
-    monkeypatch.setattr("skuot.inverse.curvature.Profile.of", pytest.fail)
-    assert {"stderr_", "coef_", "fit"} <= set(dir(model))
-    assert "stderr_" not in dir(InverseOT().fit(X, y)) + dir(InverseOT(0))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
 from skuot import SemiDualUOT
-from skuot.solvers.programs import solve_all_pairs
+from skuot.solvers.qp.solve import solve_all_pairs
 from tests.oracles import (
     RHOS,
     random_problem,
@@ -45,7 +45,7 @@ def test_an_iterate_solves_the_all_pairs_program(qp_solver, smoothness, monkeypa
         return answer
 
     changes = []
-    monkeypatch.setattr("skuot.solvers.descent.solve_all_pairs", spy)
+    monkeypatch.setattr("skuot.solvers.exact.variable_metric.solve_all_pairs", spy)
     problem = random_problem(0, 2, 20, 20)
     settings = {"qp_solver": qp_solver, "smoothness": smoothness, "tol": 1e-9}
     first, second = (fit(problem, max_iter=k, **settings) for k in (1, 2))

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skuot import SemiDualUOT
 from skuot.datasets import make_transport
-from skuot.solvers import qp
+from skuot.solvers.qp import external
 from tests.oracles import RHOS, masses, q, random_problem, semi_dual_cost, semi_dual_of
 
 
@@ -48,7 +48,7 @@ def test_each_solver_with_pairs_left_out(qp_solver, strength):
 
 @pytest.mark.parametrize("rho", RHOS)
 def test_the_gap_is_a_true_bound_when_stopped_early(rho, monkeypatch):
-    monkeypatch.setattr("skuot.solvers.working_set._DEPTH", 2.0)
+    monkeypatch.setattr("skuot.solvers.exact.working_set._DEPTH", 2.0)
     X, Y, a, b = random_problem(2, 2, 30, 25)
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model = SemiDualUOT(0.4, rho=rho, max_iter=1)
@@ -106,13 +106,13 @@ def test_a_problem_too_large_is_refused_with_the_remedy():
 
 def test_a_failed_program_is_not_a_model(monkeypatch):
     def fail(*args, **kwargs):
-        raise qp.ProgramError("no luck")
+        raise external.ProgramError("no luck")
 
     X, Y, _, _ = random_problem(0, 6)
-    monkeypatch.setattr(qp, "solve_osqp", fail)
+    monkeypatch.setattr(external, "solve_osqp", fail)
     assert SemiDualUOT().fit(X, Y).dual_gap_ < 1e-6
     model = SemiDualUOT(qp_solver="osqp")
-    with pytest.raises(qp.ProgramError):
+    with pytest.raises(external.ProgramError):
         model.fit(X, Y)
     assert not hasattr(model, "strong_convexity_")
 

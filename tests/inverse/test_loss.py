@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from skuot.bases import BASES, make_basis
+from skuot._progress import Progress
+from skuot._sample import Sample
 from skuot.inverse.curvature import Profile
-from skuot.inverse.evolution import Evolution, Series
-from skuot.inverse.landscapes import Terms
-from skuot.inverse.matches import Matches
-from skuot.sample import Sample
-from skuot.solvers.progress import Progress
-from skuot.solvers.sista import solve_forward
+from skuot.inverse.jko.loss import JKOLoss, Series
+from skuot.inverse.jko.potential import Terms
+from skuot.inverse.matching.bases import BASES, make_basis
+from skuot.inverse.matching.matches import Matches
+from skuot.inverse.solvers.sista import solve_forward
 
 RHO = st.sampled_from([0.2, 3.0, np.inf])
 
@@ -43,7 +43,7 @@ def test_the_gradient_of_a_flow_matches_finite_differences(seed):
     ]
     series = Series(samples, np.array([0, 1, 3]), 0.4, 0.7, "cpu")
     terms = Terms.of(2, rng.normal(size=(3, 2)))
-    assert_gradient(Evolution(series, terms, np.eye(8)).loss(rng.random(8)), rng)
+    assert_gradient(JKOLoss(series, terms, np.eye(8)).loss(rng.random(8)), rng)
 
 
 @pytest.mark.parametrize("basis", BASES)
@@ -58,7 +58,7 @@ def test_the_hessian_matches_finite_differences(basis, rho, stride, rng):
         estimate = solve_forward(
             loss, coef + h * free * direction, 1e-12, Progress(500)
         )
-        return estimate.state.clearings[0]
+        return estimate.state.duals[0]
 
     change = Profile.of(loss.markets[0], cleared(0), free).hessian @ direction[free]
     expected = (cleared(1e-4).gradient - cleared(-1e-4).gradient) / 2e-4

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from skuot.pairwise.simd import aligned_empty, pack
 from skuot.potentials.network import Layers, Networks, Signals
-from skuot.solvers.network_steps import add_gradient, conjugates
+from skuot.solvers.network.steps import add_gradient, conjugates
 
 D, RIDGES, GROUPS, PIECES = 3, 5, 4, 3
 FLOOR = np.array([0.1, 0.2, 0.3], np.float32)

@@ -3,10 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from skuot import SemiDualUOT, SinkhornUOT
+from skuot._progress import Progress
 from skuot.divergences import make_divergence
-from skuot.solvers.annealing import solve_entropic
+from skuot.solvers.entropic.solve import solve_entropic
 from skuot.solvers.problem import Problem, Side
-from skuot.solvers.progress import Progress
 from tests.oracles import plain_sinkhorn, q
 
 
@@ -36,7 +36,7 @@ def test_every_storage_gives_the_same_plan(rho, divergence, rng):
 
 
 def test_coarse_stages_leave_the_answer_as_it_is(rng, monkeypatch):
-    monkeypatch.setattr("skuot.solvers.annealing._FEWEST_ROWS", 10)
+    monkeypatch.setattr("skuot.solvers.entropic.solve._FEWEST_ROWS", 10)
     X, Y = rng.uniform(size=(60, 1)), rng.uniform(size=(9, 1))
     problem = problem_of(X, Y, 0.05)
     plan = solve_entropic(problem, 1e-3, 0, 1e-9, Progress(5000)).plan

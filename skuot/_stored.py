@@ -1,0 +1,136 @@
+"""The names by which pickles know our classes, whatever module holds them.
+
+A pickle names only ``restore``, a key of ``CLASSES`` and the format's version. Field
+names are part of the format too: a class that renames one needs a ``__setstate__``.
+"""
+
+import copyreg
+import sys
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from skuot import divergences, penalties, plans
+from skuot._sample import Sample
+from skuot.estimators._input.tables import Labels
+from skuot.estimators.gravity import GravityOT
+from skuot.estimators.inverse_jko import InverseJKO
+from skuot.estimators.inverse_ot import InverseOT
+from skuot.estimators.inverse_ot_cv import InverseOTCV
+from skuot.estimators.semi_dual import SemiDualUOT
+from skuot.estimators.semi_dual_cv import SemiDualUOTCV
+from skuot.estimators.sinkhorn import SinkhornUOT
+from skuot.estimators.ssnb import SSNB
+from skuot.inverse.gravity.flows import Equilibrium
+from skuot.inverse.gravity.table import Pairs
+from skuot.inverse.jko.potential import Landscape, Terms
+from skuot.inverse.matching import bases
+from skuot.inverse.matching.fitted import FittedCost
+from skuot.inverse.matching.matches import Matches
+from skuot.inverse.saliency import Saliency
+from skuot.inverse.summary import Summary
+from skuot.potentials.interpolant import Interpolant
+from skuot.potentials.log_sum_exp import LogSumExp
+from skuot.potentials.max_affine import MaxAffine, ScaledTranslation
+from skuot.potentials.network import Layers, Networks
+from skuot.potentials.parametric import Parametric
+from skuot.potentials.radial import Radial
+from skuot.solvers.frame import Frame
+from skuot.solvers.parametric import LazyEntropicPlan
+from skuot.solvers.solution import Solution, Start
+
+# Format 1 is that of 0.1.0, which named modules.
+FORMAT = 2
+
+# A key never changes, even if its class is renamed.
+CLASSES: dict[str, type] = {
+    # Maps
+    "SSNB": SSNB,
+    "SemiDualUOT": SemiDualUOT,
+    "SemiDualUOTCV": SemiDualUOTCV,
+    "SinkhornUOT": SinkhornUOT,
+    "ChiSquared": divergences.ChiSquared,
+    "KullbackLeibler": divergences.KullbackLeibler,
+    "TotalVariation": divergences.TotalVariation,
+    "Frame": Frame,
+    "Sample": Sample,
+    "Solution": Solution,
+    "Start": Start,
+    "GibbsMatrix": plans.GibbsMatrix,
+    "Landing": LazyEntropicPlan,
+    "Merge": plans.Merge,
+    "Plan": plans.Plan,
+    "SparseMatrix": plans.SparseMatrix,
+    "Interpolant": Interpolant,
+    "Layers": Layers,
+    "LogSumExp": LogSumExp,
+    "MaxAffine": MaxAffine,
+    "Networks": Networks,
+    "Parametric": Parametric,
+    "Radial": Radial,
+    "ScaledTranslation": ScaledTranslation,
+    # Costs
+    "GravityOT": GravityOT,
+    "InverseOT": InverseOT,
+    "InverseOTCV": InverseOTCV,
+    "AbsoluteDifference": bases.AbsoluteDifference,
+    "Bilinear": bases.Bilinear,
+    "Custom": bases.Custom,
+    "SquaredDifference": bases.SquaredDifference,
+    "GroupNorm": penalties.GroupNorm,
+    "NuclearNorm": penalties.NuclearNorm,
+    "Penalty": penalties.Penalty,
+    "Equilibrium": Equilibrium,
+    "FittedCost": FittedCost,
+    "Labels": Labels,
+    "Matches": Matches,
+    "Pairs": Pairs,
+    "Saliency": Saliency,
+    "Summary": Summary,
+    # Populations in time
+    "InverseJKO": InverseJKO,
+    "Landscape": Landscape,
+    "Terms": Terms,
+}
+
+# Where pickles of 0.1.0 look for the classes that have since moved or been renamed.
+_FORMAT_1 = {
+    "bases": "AbsoluteDifference Bilinear Custom SquaredDifference",
+    "estimators._tables": "Labels",
+    "frame": "Frame",
+    "inverse.fitted": "FittedCost",
+    "inverse.flows": "Equilibrium",
+    "inverse.landscapes": "Landscape Terms",
+    "inverse.matches": "Matches",
+    "inverse.table": "Pairs",
+    "sample": "Sample",
+    "solvers.parametric": "Landing",
+}
+
+
+def restore(name: str, version: int, *fields: Any) -> Any:
+    """A named tuple, or a blank instance that the unpickler then fills."""
+    if version > FORMAT or name not in CLASSES:
+        raise ValueError(
+            f"This {name} was stored by a later release of skuot, in format {version}; "
+            f"this release reads formats up to {FORMAT}. Upgrade skuot to open it."
+        )
+    kind: Any = CLASSES[name]
+    return kind.__new__(kind, *fields)
+
+
+def _reduce(name: str, instance: Any) -> tuple[Any, ...]:
+    if isinstance(instance, tuple):
+        return restore, (name, FORMAT, *instance)
+    return restore, (name, FORMAT), instance.__getstate__()
+
+
+def _register() -> None:
+    for name, kind in CLASSES.items():
+        copyreg.pickle(kind, partial(_reduce, name))
+    for path, names in _FORMAT_1.items():
+        module = sys.modules.setdefault(f"skuot.{path}", ModuleType(f"skuot.{path}"))
+        vars(module).update({name: CLASSES[name] for name in names.split()})
+
+
+_register()

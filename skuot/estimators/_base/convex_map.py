@@ -1,0 +1,83 @@
+"""What the maps with a strongly convex potential add to the common interface."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skuot._typing import Array
+from skuot._validation import AUTO, POSITIVE, POSITIVE_OR_INFINITE
+from skuot.estimators._base.map import BaseMap, in_batches
+from skuot.potentials.quadratic import Quadratic, gaussian_map
+from skuot.solvers.frame import Frame
+from skuot.solvers.problem import Problem
+from skuot.solvers.qp.program import ConvexClass
+
+_LEAST_AUTO = 0.02
+
+
+class ConvexMap(BaseMap):
+    """A map whose potential has its curvature between λ and M, and so an inverse."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseMap._parameter_constraints,
+        "strong_convexity": [POSITIVE, AUTO],
+        "smoothness": [POSITIVE_OR_INFINITE],
+    }
+    strong_convexity: float | str
+    smoothness: float
+
+    def _convex_class(
+        self, problem: Problem, frame: Frame, lipschitz: float = np.inf
+    ) -> ConvexClass:
+        """Resolve λ, and move the constraints on the potential to the frame."""
+        if isinstance(self.strong_convexity, str):
+            source, target = problem.source, problem.target
+            _, _, linear = gaussian_map(
+                source.points, source.weights, target.points, target.weights
+            )
+            least = frame.slope * max(linear.values.min() / 2, _LEAST_AUTO)
+            strong_convexity = min(float(least), self.smoothness / 2)
+        else:
+            strong_convexity = float(self.strong_convexity)
+        if self.smoothness < strong_convexity:
+            raise ValueError(
+                f"smoothness={self.smoothness} is below "
+                f"strong_convexity={strong_convexity}."
+            )
+        self.strong_convexity_ = strong_convexity
+        centre = (
+            strong_convexity * frame.source_mean - frame.target_mean
+        ) / frame.target_scale
+        width = self.smoothness - strong_convexity
+        return ConvexClass(
+            strong_convexity / frame.slope,
+            frame.slope / width if width else np.inf,
+            centre,
+            lipschitz / frame.target_scale,
+        )
+
+    def _backward(self, y: Array) -> Array:
+        return self._conjugate(y)[1]
+
+    def _conjugate(self, y: Array) -> tuple[Array, Array]:
+        zero = Quadratic.zero(y.shape[1])
+        return self._solution.potential.conjugate(y, zero, device=self._device)
+
+    def conjugate(self, X: ArrayLike) -> Array:
+        """The Legendre transform of :meth:`potential`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any points on the target's side.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The supremum over x of x·y - potential(x), for each row y.
+        """
+        rows, frame = self._read(X, images=True), self._frame
+        return in_batches(
+            lambda y: frame.conjugate(y, self._conjugate(frame.target(y))[0]), rows
+        )

@@ -1,0 +1,114 @@
+"""What the estimators of a cost share: their solvers, and how they report."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from skuot._progress import Progress
+from skuot._sklearn import StrOptions
+from skuot._typing import Array
+from skuot._validation import COUNT, POSITIVE
+from skuot.estimators._base.fitting import warn_if_unconverged
+from skuot.inverse.loss import Loss
+from skuot.inverse.metric import listing
+from skuot.inverse.solvers.lbfgs import solve_hadamard
+from skuot.inverse.solvers.optimality import SolverResult
+from skuot.inverse.solvers.proximal_gradient import solve_proximal_gradient
+from skuot.inverse.solvers.sista import Sista
+from skuot.inverse.summary import pair_label
+from skuot.penalties import Penalty, Regulariser
+
+SOLVER = StrOptions({"sista", "proximal-gradient", "lbfgs"})
+ITERATIVE: dict[str, list[Any]] = {
+    "tol": [POSITIVE],
+    "max_iter": [COUNT],
+    "verbose": ["verbose"],
+}
+PENALISED_NOTE = (
+    "The estimates are shrunk and selected, so the usual standard errors do not apply "
+    "and none are shown."
+)
+_FLAT = " If the data are few or nearly separable, a larger alpha helps."
+REFIT_HINT = " summary(refit=True) refits the nonzero ones without the penalty."
+REFIT_NOTE = (
+    "These are not the penalised estimates: the selected coefficients were fitted "
+    "again without the penalty. Errors and p-values take the selection as given, and "
+    "are too optimistic if the same data could have selected others."
+)
+NO_STDERR = (
+    "A penalised fit has no valid standard errors. Use alpha=0, or "
+    "summary(refit=True) for a refit on the support."
+)
+
+
+class Tolerant(Protocol):
+    """An estimator with a numeric tolerance."""
+
+    tol: float
+
+
+def minimise(
+    loss: Loss,
+    penalty: Regulariser,
+    solver: str,
+    start: Array,
+    tol: float,
+    progress: Progress,
+) -> SolverResult:
+    """Run the named solver."""
+    if solver == "sista":
+        return Sista(loss, start).solve(penalty, tol, progress)
+    assert penalty is None or isinstance(penalty, Penalty)
+    solve = solve_hadamard if solver == "lbfgs" else solve_proximal_gradient
+    estimate = solve(loss, penalty, start, tol, progress)
+    if penalty is None and estimate.converged:
+        # A residual also vanishes on the way to infinity, which only SISTA notices.
+        budget = Progress(progress.max_iter)
+        check = Sista(loss, start).solve(None, tol, budget)
+        return estimate._replace(runaway=check.runaway)
+    return estimate
+
+
+def check_identified(defects: list[str], penalised: bool, depth: int = 4) -> None:
+    """Refuse, or under a penalty warn of, features that the data cannot tell apart."""
+    if not defects:
+        return
+    message = f"The cost is not identified. Features that are {'; '.join(defects)}."
+    if not penalised:
+        raise ValueError(f"{message} Drop them, or set alpha > 0.")
+    warnings.warn(f"{message} Only the penalty decides them.", stacklevel=depth)
+
+
+def separation_error(what: str, names: Sequence[Any] | Array) -> ValueError:
+    """The error for a likelihood without a maximum."""
+    labels = [pair_label(name) for name in names]
+    return ValueError(
+        f"Perfect separation: {what}, so the likelihood grows without end along "
+        f"{listing(labels)}. Set alpha > 0, or drop those features."
+    )
+
+
+def check_estimate(
+    estimator: Tolerant,
+    estimate: SolverResult,
+    progress: Progress,
+    names: Sequence[Any] | Array = (),
+) -> None:
+    """Refuse an estimate that runs away, and warn of one that has not converged."""
+    if estimate.runaway is not None:
+        sizes = np.abs(estimate.runaway[: len(names)])
+        order = np.argsort(-sizes)[: (sizes > 0.1 * sizes.max()).sum()]
+        what = "some cost explains the data with no randomness left"
+        raise separation_error(what, [names[k] for k in order])
+    warn_if_unconverged(estimator, estimate.residual, estimator.tol, progress, _FLAT)
+    if not estimate.converged and estimate.residual <= estimator.tol:
+        warnings.warn(
+            f"{type(estimator).__name__} was still moving after "
+            f"{len(progress.history)} iterations: the loss is nearly flat, as with "
+            "almost separable data. Raise max_iter or alpha.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,376 @@
+"""The interface that the estimators of a transport map share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skuot._progress import Progress
+from skuot._sample import Sample
+from skuot._sklearn import StrOptions, check_n_features
+from skuot._typing import Array
+from skuot._validation import COUNT, check_domain
+from skuot.estimators._base.estimator import Estimator
+from skuot.estimators._base.fitting import all_or_nothing, track, warn_if_unconverged
+from skuot.estimators._input.samples import read_samples
+from skuot.pairwise import usable_device
+from skuot.plans import Plan
+from skuot.solvers.frame import Frame, pose
+from skuot.solvers.problem import Problem
+from skuot.solvers.scoring import held_out_score
+from skuot.solvers.solution import Solution
+
+# Farther out, in units of the sample's spread, squared distances can overflow.
+_FARTHEST = 1e100
+
+
+class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
+    """A map that is the gradient of a convex potential."""
+
+    __metadata_request__fit: ClassVar = {"sample_domain": True, "target_weight": True}
+    __metadata_request__score: ClassVar = {"sample_domain": True, "target_weight": True}
+    __metadata_request__transform: ClassVar = {"sample_domain": True}
+    __metadata_request__inverse_transform: ClassVar = {"sample_domain": True}
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "reference": [StrOptions({"normal", "uniform"}), None],
+        "max_iter": [COUNT],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+    max_iter: int
+
+    @abstractmethod
+    def _solve(
+        self, problem: Problem, frame: Frame, progress: Progress, prepared: Any, /
+    ) -> tuple[Solution, float]:
+        """Resolve the parameters, and return the solution and its tolerance."""
+
+    @abstractmethod
+    def _backward(self, y: Array) -> Array:
+        """The inverse map, in the frame."""
+
+    def _penalties(self) -> tuple[str, tuple[float, float]]:
+        """The divergence, and its strength on each side."""
+        return "kl", (np.inf, np.inf)
+
+    def _source_epsilon(self) -> float:
+        """The entropy, in the frame, that softens the source's penalty."""
+        return 0.0
+
+    @property
+    def _device(self) -> str:
+        """Where this call runs: a fitted map must work without the GPU it came from."""
+        return usable_device(getattr(self, "device", "cpu"))
+
+    @all_or_nothing
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        target_weight: ArrayLike | None = None,
+        sample_domain: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the map from a source sample to a target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The source, or both samples stacked if ``sample_domain`` is given.
+        y : array-like of shape (n_target, n_features), default=None
+            The target. Ignored with ``sample_domain`` or ``reference``.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The mass of each row of X. Without it each side has total mass 1.
+        target_weight : array-like of shape (n_target,), default=None
+            The mass of each row of y. With ``sample_domain`` it has one entry a row
+            of X, and replaces ``sample_weight`` on the target rows.
+        sample_domain : array-like of shape (n_samples,), default=None
+            At least 0 for source rows, negative for target rows. It needs
+            scikit-learn's metadata routing to be on.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        penalties = self._penalties()
+        source, target = read_samples(
+            self, X, y, sample_weight, target_weight, sample_domain, fitting=True
+        )
+        prepared = self._prepare(source, target, sample_domain)
+        frame, problem, constant = pose(source, target, *penalties)
+        with track(self, self.max_iter) as progress:
+            solution, tol = self._solve(problem, frame, progress, prepared)
+        warn_if_unconverged(self, solution.error, tol, progress)
+
+        self._frame, self._solution, self._target = frame, solution, target
+        self._fitted_margins, self._stacked = penalties, sample_domain is not None
+        self._source_divergence = problem.source.divergence
+        self.plan_ = Plan(solution.plan, source.merge, target.merge)
+        self.cost_ = frame.unit * (solution.cost + constant)
+        return self
+
+    def _prepare(self, source: Sample, target: Sample, sample_domain: Any) -> Any:
+        """What ``_solve`` needs from the caller's samples, which it does not see.
+
+        Here, the last solution, if it is wanted and its unknowns are this target's.
+        """
+        if getattr(self, "warm_start", False) and hasattr(self, "_target"):
+            same = np.array_equal(target.points, self._target.points)
+            return self._solution.start if same else None
+        return None
+
+    def fit_transform(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        target_weight: ArrayLike | None = None,
+        sample_domain: ArrayLike | None = None,
+    ) -> Array:
+        """Fit the map, then move the source rows of X. See :meth:`fit`.
+
+        Parameters
+        ----------
+        X, y, sample_weight, target_weight, sample_domain
+            The two samples, as in :meth:`fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            X with its source rows moved.
+        """
+        weights = {"sample_weight": sample_weight, "target_weight": target_weight}
+        self.fit(X, y, **weights, sample_domain=sample_domain)
+        return self.transform(X, sample_domain=sample_domain)
+
+    def transform(
+        self, X: ArrayLike, *, sample_domain: ArrayLike | None = None
+    ) -> Array:
+        """Move points from the source to the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any points.
+        sample_domain : scalar or array-like of shape (n_samples,), default=None
+            Rows where it is negative stay as they are. Required after a fit on
+            stacked samples.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The gradient of :meth:`potential` at each source row.
+        """
+
+        def forward(x: Array) -> Array:
+            frame = self._frame
+            moved = self._solution.potential.gradient(frame.source(x), self._device)
+            return frame.target_mean + frame.target_scale * moved
+
+        return self._move(X, sample_domain, forward)
+
+    def inverse_transform(
+        self, X: ArrayLike, *, sample_domain: ArrayLike | None = None
+    ) -> Array:
+        """Move points from the target back to the source.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any points.
+        sample_domain : scalar or array-like of shape (n_samples,), default=None
+            As in :meth:`transform`, which this undoes: rows where it is negative stay.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The gradient of the potential's conjugate or, for Sinkhorn, the mean of
+            the sources that reach each point.
+        """
+
+        def backward(y: Array) -> Array:
+            frame = self._frame
+            return frame.source_mean + frame.source_scale * self._backward(
+                frame.target(y)
+            )
+
+        return self._move(X, sample_domain, backward, images=True)
+
+    def _move(
+        self,
+        X: ArrayLike,
+        sample_domain: ArrayLike | None,
+        function: Callable[[Array], Array],
+        images: bool = False,
+    ) -> Array:
+        rows = self._read(X, images)
+        self._require_domain(sample_domain)
+        if sample_domain is None:
+            return in_batches(function, rows)
+        is_source, moved = check_domain(sample_domain, len(rows)), rows.copy()
+        if is_source.any():
+            moved[is_source] = in_batches(function, rows[is_source])
+        return moved
+
+    def _require_domain(self, sample_domain: ArrayLike | None) -> None:
+        if self._stacked and sample_domain is None:
+            raise ValueError(
+                "This map was fitted on stacked samples, so it needs sample_domain to "
+                "leave target rows alone. Pass sample_domain=1 if all rows are source."
+            )
+
+    def _read(self, X: ArrayLike, images: bool = False) -> Array:
+        """Validate new points. Those from ``transform`` may have lost their names."""
+        check_is_fitted(self)
+        if images and not hasattr(X, "columns"):
+            rows = check_array(X, dtype=np.float64, input_name="X")
+            check_n_features(self, rows, reset=False)
+        else:
+            rows = validate_data(self, X, dtype=np.float64, reset=False)
+        scale = min(self._frame.source_scale, self._frame.target_scale)
+        limit = _FARTHEST * min(scale, 1e50) + np.abs(self._frame.source_mean).max()
+        if max(rows.max(), -rows.min()) > limit:
+            raise ValueError(
+                f"X has values beyond {limit:.0e}, too large for this map."
+            )
+        return rows
+
+    def potential(self, X: ArrayLike) -> Array:
+        """The convex function whose gradient is :meth:`transform`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any points.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Its values.
+        """
+        rows, frame = self._read(X), self._frame
+        value = self._solution.potential.value
+        return in_batches(
+            lambda x: frame.potential(x, value(frame.source(x), self._device)), rows
+        )
+
+    def mass(self, X: ArrayLike) -> Array:
+        """The mass transported from each point, over the mass it was given.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any source points.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Below 1 where mass is destroyed, above 1 where it grows. It is 1 if the
+            source's marginal is a hard constraint.
+        """
+        rows = self._read(X)
+        if self._source_divergence.rho == np.inf:
+            return np.ones(len(rows))
+
+        def ratio(x: Array) -> Array:
+            x = self._frame.source(x)
+            values = self._solution.potential.value(x, self._device)
+            excess = values - self._frame.source_offsets(x)
+            log_ratio = self._source_divergence.log_ratio(
+                excess, self._source_epsilon()
+            )
+            return np.exp(np.minimum(log_ratio, 700.0))
+
+        return in_batches(ratio, rows)
+
+    def transfer(self, X: ArrayLike, values: ArrayLike) -> Array:
+        """Carry values from the target's rows to any source points.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any source points.
+        values : array-like of shape (n_target,) or (n_target, n_values)
+            Numbers for each target row of the fit, in its order: class probabilities,
+            say, or gene expression.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_values)
+            The mean of the values over the targets that each point is sent to.
+        """
+        rows, merge = self._read(X), self._target.merge
+        table = check_array(
+            values, dtype=np.float64, ensure_2d=False, input_name="values"
+        )
+        if len(table) != len(merge.index):
+            raise ValueError(
+                f"values has {len(table)} rows, but the target had {len(merge.index)}."
+            )
+        merged = merge.collect(table.reshape(len(table), -1))
+        average, frame = self._solution.potential.average, self._frame
+        means = in_batches(
+            lambda x: average(frame.source(x), merged, self._device), rows
+        )
+        return means.reshape(len(rows), *table.shape[1:])
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        target_weight: ArrayLike | None = None,
+        sample_domain: ArrayLike | None = None,
+    ) -> float:
+        """Minus the semi-dual on held-out samples, given as in :meth:`fit`.
+
+        The potential is first blended with a tenth of the Gaussian one between these
+        samples. If ``rho`` is finite, they are reweighted by the mass that an entropic
+        plan between them moves.
+
+        Parameters
+        ----------
+        X, y, sample_weight, target_weight, sample_domain
+            The two samples, as in :meth:`fit`.
+
+        Returns
+        -------
+        float
+            Higher is better. Scores compare across λ, ε, models and estimators, but
+            not across ``rho`` or preprocessing.
+        """
+        check_is_fitted(self)
+        self._require_domain(sample_domain)
+        samples = read_samples(
+            self, X, y, sample_weight, target_weight, sample_domain, fitting=False
+        )
+        potential, penalties = self._solution.potential, self._fitted_margins
+        return held_out_score(
+            potential, self._frame, *samples, *penalties, self._device
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_solution")
+
+
+def in_batches(function: Callable[[Array], Array], rows: Array) -> Array:
+    """Apply a row-wise function so that its temporaries stay small."""
+    size = max(2**21 // rows.shape[1], 1)
+    first = function(rows[:size])
+    if len(rows) <= size:
+        return first
+    result = np.empty((len(rows), *first.shape[1:]))
+    result[:size] = first
+    for start in range(size, len(rows), size):
+        result[start : start + size] = function(rows[start : start + size])
+    return result

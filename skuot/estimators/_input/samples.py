@@ -1,0 +1,131 @@
+"""Read the source and the target from any of the three ways to give them."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+from sklearn import get_config
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import validate_data
+
+from skuot._sample import Sample
+from skuot._sklearn import get_feature_names
+from skuot._typing import Array
+from skuot._validation import check_domain, check_weights
+
+REFERENCE_SIZE = 512
+_THREE_WAYS = (
+    "Give the target in one of three ways: as a 2-D sample with X's columns, "
+    "fit(X, y); as the rows of X where sample_domain < 0, fit(X, sample_domain=s); or "
+    "as a law, reference='normal' or 'uniform'."
+)
+
+
+class MapParameters(Protocol):
+    """Those of a map that say how its samples are read."""
+
+    reference: str | None
+    random_state: Any
+
+
+def require_routing() -> None:
+    """Without it, a search passes sample_domain to ``fit`` but not to ``score``."""
+    if not get_config()["enable_metadata_routing"]:
+        raise ValueError(
+            "sample_domain needs metadata routing, or a search would not pass it to "
+            "score. Call sklearn.set_config(enable_metadata_routing=True)."
+        )
+
+
+def read_samples(
+    estimator: MapParameters,
+    X: ArrayLike,
+    y: ArrayLike | None,
+    sample_weight: ArrayLike | None,
+    target_weight: ArrayLike | None,
+    sample_domain: ArrayLike | None,
+    *,
+    fitting: bool,
+) -> tuple[Sample, Sample]:
+    """Validate the arguments of ``fit`` or ``score``."""
+    rows = validate_data(estimator, X, dtype=np.float64, reset=fitting)
+    weights = None
+    if sample_weight is not None:
+        weights = check_weights(sample_weight, len(rows), "sample_weight")
+
+    if estimator.reference is not None:
+        if sample_domain is not None or target_weight is not None:
+            raise ValueError(
+                "reference= is the target, so it cannot be combined with sample_domain "
+                "or target_weight."
+            )
+        target = _sample(_draw_reference(estimator, rows.shape[1], fitting), None)
+        source = _sample(rows, weights)
+        # The law takes the source's mass, so that weights alone destroy none.
+        scaled = target.weights * source.weights.sum()
+        return source, Sample(target.points, scaled, target.merge)
+
+    if sample_domain is not None:
+        require_routing()
+        is_source = check_domain(sample_domain, len(rows))
+        if is_source.all() or not is_source.any():
+            missing = "target (< 0)" if is_source.all() else "source (>= 0)"
+            raise ValueError(
+                f"sample_domain marks no {missing} rows. In a search, split with "
+                "skuot.model_selection.DomainKFold."
+            )
+        target_weights = weights
+        if target_weight is not None:
+            target_weights = check_weights(target_weight, len(rows), "target_weight")
+        return (
+            _sample(rows, weights, is_source, "source"),
+            _sample(rows, target_weights, ~is_source, "target"),
+        )
+
+    targets = _check_target(estimator, y, rows.shape[1])
+    if target_weight is not None:
+        target_weight = check_weights(target_weight, len(targets), "target_weight")
+    return _sample(rows, weights), _sample(targets, target_weight)
+
+
+def _sample(
+    rows: Array, weights: Any, mask: Array | None = None, side: str = ""
+) -> Sample:
+    if mask is not None:
+        rows, weights = rows[mask], None if weights is None else weights[mask]
+    if weights is None:
+        return Sample.of(rows, np.full(len(rows), 1 / len(rows)))
+    if not weights.any():
+        raise ValueError(f"All weights of the {side} rows are zero.")
+    return Sample.of(rows, weights)
+
+
+def _check_target(estimator: MapParameters, y: ArrayLike | None, width: int) -> Array:
+    if y is None:
+        raise ValueError(f"There is no target. {_THREE_WAYS}")
+    if np.ndim(y) < 2:
+        raise ValueError(f"y is not 2-D; it looks like class labels. {_THREE_WAYS}")
+    targets = check_array(y, dtype=np.float64, input_name="y")
+    if targets.shape[1] != width:
+        raise ValueError(f"y has {targets.shape[1]} features, but X has {width}.")
+    names, expected = (
+        get_feature_names(y),
+        getattr(estimator, "feature_names_in_", None),
+    )
+    if names is not None and expected is not None and list(names) != list(expected):
+        raise ValueError(
+            f"The feature names of y, {list(names)}, must be those of X in the same "
+            f"order, {list(expected)}."
+        )
+    return targets
+
+
+def _draw_reference(estimator: MapParameters, d: int, fitting: bool) -> Array:
+    """Scrambled Sobol points of the reference law; other ones for scoring."""
+    from scipy.stats import qmc
+
+    seed = check_random_state(estimator.random_state).randint(2**31 - 1)
+    cube = qmc.Sobol(d, rng=seed + (not fitting)).random(REFERENCE_SIZE)
+    cube += 2.0**-31  # Half the generator's resolution, so that no point is at zero.
+    return ndtri(cube) if estimator.reference == "normal" else cube

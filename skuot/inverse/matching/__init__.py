@@ -1,0 +1,1 @@
+"""The cost behind matched pairs."""

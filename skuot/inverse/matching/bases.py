@@ -1,0 +1,317 @@
+"""The features φ of a cost c(x, y) = θ·φ(x, y) between matched individuals."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skuot._sample import Sample
+from skuot._typing import Array
+from skuot.inverse.blocks import Blocks
+from skuot.inverse.factorised import Products, pair_products
+from skuot.inverse.loss import Population
+from skuot.inverse.metric import Gram, Metric, moments
+from skuot.pairwise import softmax_rows
+from skuot.pairwise.products import inner
+
+BASES = ("bilinear", "squared-difference", "absolute-difference")
+# What is left of a feature below this share of its mean square is rounding.
+_ROUNDING = 1e-24
+_ABSORBED = "absorbed by the marginals"
+
+Rho = tuple[float, float]
+Names = Sequence[str]
+
+
+class Design(NamedTuple):
+    """A basis on two populations."""
+
+    interaction: Any
+    rows: Population
+    columns: Population
+    metric: Metric
+
+
+def _covariance(centred: Array, population: Population) -> Array:
+    return inner(centred.T * population.shares, centred.T)
+
+
+def _effect_gram(*populations: Population) -> Array | float:
+    """The curvature that features of one side alone give, which a hard side absorbs."""
+    gram: Array | float = 0.0
+    for population in populations:
+        if population.rho < np.inf:
+            effects = population.effects.T - population.effects[:, 0]
+            centred = effects - population.shares @ effects
+            gram = gram + _covariance(centred, population) / (1 + population.rho)
+    return gram
+
+
+@dataclass(frozen=True)
+class _Factorised:
+    """Products of traits, taken about the centres so that far-off data keep digits."""
+
+    x_centre: Array
+    y_centre: Array
+    rho: Rho
+
+    def effects(self, x: Array, y: Array) -> tuple[Array | None, Array | None]:
+        """The features of x alone and of y alone, as rows; None on a hard side."""
+        raise NotImplementedError
+
+    def interaction(self, x: Array, y: Array, device: str) -> Products:
+        """The features of all pairs."""
+        raise NotImplementedError
+
+    def slopes(self, x: Array, coef: Array) -> Array:
+        """u, for which u·y is minus the cost, up to terms of one side alone."""
+        raise NotImplementedError
+
+    def partners(
+        self, x: Array, y: Array, coef: Array, bias: Array, device: str
+    ) -> Array:
+        """Each x's mean of y under the softmax of bias_j - θ·φ(x, y_j)."""
+        return softmax_rows(self.slopes(x, coef), y, bias, y, device=device)[1]
+
+    def _populations(
+        self, source: Sample, target: Sample
+    ) -> tuple[Population, Population]:
+        of_x, of_y = self.effects(source.points, target.points)
+        rows = Population(source.weights, self.rho[0], of_x)
+        return rows, Population(target.weights, self.rho[1], of_y)
+
+    def _add_effects(self, features: Array, x: Array, y: Array, weights: Any) -> Array:
+        for effects in self.effects(x, y):
+            if effects is not None:
+                own = effects.T if weights is None else effects @ weights
+                features[..., -len(effects) :] += own
+        return features
+
+
+@dataclass(frozen=True)
+class Bilinear(_Factorised):
+    """c = xᵀθy. A soft side adds free terms linear in its traits, after θ."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.x_centre), len(self.y_centre)
+
+    @property
+    def _extra(self) -> tuple[int, ...]:
+        return tuple(
+            d * (r < np.inf) for d, r in zip(self.shape, self.rho, strict=True)
+        )
+
+    def names(self, x_names: Names, y_names: Names) -> list[Any]:
+        return [(x, y) for x in x_names for y in y_names]
+
+    def effects(self, x: Array, y: Array) -> tuple[Array | None, Array | None]:
+        of_x, of_y = self._extra
+        rows = np.pad((x - self.x_centre).T, ((0, of_y), (0, 0))) if of_x else None
+        return rows, (y - self.y_centre).T.copy() if of_y else None
+
+    def interaction(self, x: Array, y: Array, device: str) -> Products:
+        return Products(x - self.x_centre, y - self.y_centre, False, device)
+
+    def slopes(self, x: Array, coef: Array) -> Array:
+        return (self.x_centre - x) @ coef[: np.prod(self.shape)].reshape(self.shape)
+
+    def design(self, source: Sample, target: Sample, device: str) -> Design:
+        x, y, populations = (
+            source.points,
+            target.points,
+            self._populations(source, target),
+        )
+        x_gram = Gram(_covariance(x - self.x_centre, populations[0]))
+        y_gram = Gram(_covariance(y - self.y_centre, populations[1]))
+        sides = zip((x_gram, y_gram), self.rho, strict=True)
+        linear = [Gram(gram.matrix / (1 + rho)) for gram, rho in sides if rho < np.inf]
+        metric = Metric((x_gram, y_gram), *linear)
+        return Design(self.interaction(x, y, device), *populations, metric)
+
+    def defects(self, metric: Metric, x_names: Names, y_names: Names) -> list[str]:
+        x_gram, y_gram = metric.blocks[0]
+        kind = f"constant, so {_ABSORBED}"
+        return x_gram.defects(x_names, kind) + y_gram.defects(y_names, kind)
+
+    def paired(self, x: Array, y: Array, weights: Array | None = None) -> Array:
+        left, right = x - self.x_centre, y - self.y_centre
+        if weights is None:
+            products = pair_products(left, right, False)
+        else:
+            products = inner(left.T * weights, right.T).ravel()
+        room = np.zeros((*products.shape[:-1], sum(self._extra)))
+        return self._add_effects(np.concatenate([products, room], -1), x, y, weights)
+
+    def linear_terms(self, coef: Array) -> tuple[Array, Array]:
+        """u and v in c = xᵀθy + u·x + v·y; zero on a hard side, which absorbs them."""
+        theta, u, v = np.split(coef, np.cumsum([np.prod(self.shape), self._extra[0]]))
+        theta = theta.reshape(self.shape)
+        u = u - theta @ self.y_centre if len(u) else np.zeros(self.shape[0])
+        return u, v - self.x_centre @ theta if len(v) else np.zeros(self.shape[1])
+
+    def costs(self, x: Array, y: Array, coef: Array) -> Array:
+        u, v = self.linear_terms(coef)
+        costs = (x @ coef[: np.prod(self.shape)].reshape(self.shape) + v) @ y.T
+        costs += (x @ u)[:, None]
+        return costs
+
+
+@dataclass(frozen=True)
+class _Difference:
+    """One coefficient for each trait that both sides have."""
+
+    def names(self, x_names: Names, y_names: Names) -> list[Any]:
+        pairs = zip(x_names, y_names, strict=True)
+        return [x if x == y else f"{x} - {y}" for x, y in pairs]
+
+    def defects(self, metric: Metric, x_names: Names, y_names: Names) -> list[str]:
+        return metric.blocks[0][1].defects(self.names(x_names, y_names), _ABSORBED)
+
+
+@dataclass(frozen=True)
+class SquaredDifference(_Factorised, _Difference):
+    """c = Σ θ_k (x_k - y_k)²."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.x_centre),)
+
+    def effects(self, x: Array, y: Array) -> tuple[Array | None, Array | None]:
+        twice_apart = 2 * (self.x_centre - self.y_centre)
+        x, y = x - self.x_centre, y - self.y_centre
+        rows = (x * (x + twice_apart)).T.copy() if self.rho[0] < np.inf else None
+        return rows, (y * (y - twice_apart)).T.copy() if self.rho[1] < np.inf else None
+
+    def interaction(self, x: Array, y: Array, device: str) -> Products:
+        return Products(x - self.x_centre, 2 * (self.y_centre - y), True, device)
+
+    def slopes(self, x: Array, coef: Array) -> Array:
+        return 2 * coef * (x - self.x_centre)
+
+    def design(self, source: Sample, target: Sample, device: str) -> Design:
+        x, y, populations = (
+            source.points,
+            target.points,
+            self._populations(source, target),
+        )
+        gram = 4 * _covariance(x - self.x_centre, populations[0])
+        gram *= _covariance(y - self.y_centre, populations[1])
+        metric = Metric(Gram(gram + _effect_gram(*populations)))
+        return Design(self.interaction(x, y, device), *populations, metric)
+
+    def paired(self, x: Array, y: Array, weights: Array | None = None) -> Array:
+        products = 2 * (x - self.x_centre) * (self.y_centre - y)
+        products = products if weights is None else weights @ products
+        return self._add_effects(products, x, y, weights)
+
+    def costs(self, x: Array, y: Array, coef: Array) -> Array:
+        x, y = x - self.x_centre, y - self.x_centre
+        costs = (-2 * coef * x) @ y.T
+        costs += (x**2 @ coef)[:, None]
+        costs += y**2 @ coef
+        return costs
+
+
+@dataclass(frozen=True)
+class AbsoluteDifference(_Difference):
+    """c = Σ θ_k |x_k - y_k|."""
+
+    shape: tuple[int, ...]
+    rho: Rho
+
+    def _of_pairs(self, x: Array, y: Array) -> Array:
+        return np.abs(x - y)
+
+    def _of_all(self, x: Array, y: Array) -> Array:
+        gaps = np.subtract(x.T[:, :, None], y.T[:, None], order="C")
+        return np.abs(gaps, out=gaps)
+
+    def interaction(self, x: Array, y: Array, device: str) -> Blocks:
+        return Blocks(self._of_all, self.shape[0], x, np.asfortranarray(y))
+
+    def partners(
+        self, x: Array, y: Array, coef: Array, bias: Array, device: str
+    ) -> Array:
+        return self.interaction(x, y, device).means(coef, bias, y)
+
+    def design(self, source: Sample, target: Sample, device: str) -> Design:
+        blocks = self.interaction(source.points, target.points, device)
+        a, b = (side.weights / side.weights.sum() for side in (source, target))
+        gram = blocks.centre(a, b)
+        rows = Population(source.weights, self.rho[0], blocks.row_effects)
+        columns = Population(target.weights, self.rho[1], blocks.column_effects)
+        gram = gram + _effect_gram(rows, columns)
+        size = blocks.row_effects**2 @ a + blocks.column_effects**2 @ b
+        kept = np.diag(gram) > _ROUNDING * size
+        return Design(blocks, rows, columns, Metric(Gram(gram * np.outer(kept, kept))))
+
+    def paired(self, x: Array, y: Array, weights: Array | None = None) -> Array:
+        features = self._of_pairs(x, y)
+        return features if weights is None else weights @ features
+
+    def costs(self, x: Array, y: Array, coef: Array) -> Array:
+        costs = np.empty((len(x), len(y)))
+        for rows, block in self.interaction(x, y, "cpu").blocks(0, len(x)):
+            costs[rows] = (coef @ block).reshape(-1, len(y))
+        return costs
+
+
+@dataclass(frozen=True)
+class Custom(AbsoluteDifference):
+    """c = θ·function(x, y), for a function of k pairs that returns (k, p) features."""
+
+    function: Callable[[Array, Array], Any]
+    labels: list[str]
+
+    def names(self, x_names: Names, y_names: Names) -> list[Any]:
+        return self.labels
+
+    def _of_pairs(self, x: Array, y: Array) -> Array:
+        return _call(self.function, x.copy(), y.copy())
+
+    def _of_all(self, x: Array, y: Array) -> Array:
+        # Column-major pairs make the function's work on single traits contiguous.
+        left, right = np.repeat(x.T, len(y), axis=1), np.tile(y.T, len(x))
+        features = _call(self.function, left.T, right.T)
+        return np.ascontiguousarray(features.T).reshape(-1, len(x), len(y))
+
+
+def _call(function: Callable[[Array, Array], Any], x: Array, y: Array) -> Array:
+    features = np.asarray(function(x, y), dtype=float)
+    if features.ndim not in (1, 2) or len(features) != len(x):
+        raise ValueError(
+            f"`basis` must return a row of features for each pair of rows: for "
+            f"{len(x)} pairs it returned shape {features.shape}."
+        )
+    if not np.isfinite(features).all():
+        raise ValueError(
+            "`basis` returned NaN or infinity. It must be finite for every pair of "
+            "a row of X and a row of y, matched or not."
+        )
+    return features.reshape(len(x), -1)
+
+
+Basis = Bilinear | SquaredDifference | AbsoluteDifference
+
+
+def make_basis(basis: Any, source: Sample, target: Sample, rho: Rho) -> Basis:
+    """The named basis, or the user's function, for these populations."""
+    x, y = source.points[:1], target.points[:1]
+    if callable(basis):
+        size = _call(basis, x.copy(), y.copy()).shape[1]
+        default = [f"basis{k}" for k in range(size)]
+        labels = getattr(basis(x.copy(), y.copy()), "columns", default)
+        return Custom((size,), rho, basis, [str(label) for label in labels])
+    centres = moments(source)[0], moments(target)[0]
+    if basis == "bilinear":
+        return Bilinear(*centres, rho)
+    if x.shape != y.shape:
+        raise ValueError(
+            f"basis={basis!r} compares like traits, but X has {x.shape[1]} columns "
+            f"and y has {y.shape[1]}."
+        )
+    if basis == "squared-difference":
+        return SquaredDifference(*centres, rho)
+    return AbsoluteDifference(x.shape[1:], rho)

@@ -1,0 +1,1 @@
+"""Minimisers of the loss of a cost plus a penalty."""

@@ -1,0 +1,1 @@
+"""Sinkhorn, and the smoothed semi-dual."""

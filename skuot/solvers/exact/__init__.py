@@ -1,0 +1,1 @@
+"""The semi-dual without smoothing, with a certified gap."""

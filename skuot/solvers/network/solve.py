@@ -1,0 +1,172 @@
+"""The semi-dual over convex networks, stopped early on held-out points.
+
+Each of a few networks trains without one fold of the points. They stop together, where
+their folds' semi-dual is least, and the potential is their mean.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from skuot._progress import Progress
+from skuot._sample import effective_size
+from skuot._typing import Array
+from skuot.pairwise.threads import for_row_ranges
+from skuot.potentials.network import Layers
+from skuot.potentials.quadratic import Quadratic
+from skuot.solvers.entropic.reweighting import rough_masses, surplus
+from skuot.solvers.folds import HeldOutMean, Part, split
+from skuot.solvers.network.trainer import PIECES, RIDGES, Fold, NetworkTrainer
+from skuot.solvers.network.whitening import Whitening
+from skuot.solvers.parametric import LazyEntropicPlan, conclude, duals, linear_map
+from skuot.solvers.problem import Problem, Side
+from skuot.solvers.solution import Solution
+
+# Small samples gain most from more folds, and can afford them.
+_FEW_FOLDS, _MANY_FOLDS, _SMALL = 4, 8, 4000
+_FIRST_CHECK, _FEWEST_STEPS = 16, (250, 2000)
+# In standard errors: how far kinks are rounded, and what gain shows that a map bends.
+_ROUNDING, _SIGNIFICANT = 2.0, 2.0
+# With KL, the logarithm of the most that a target's mass may exceed its rough one by.
+_GREATEST_SURPLUS = 4.0
+
+
+def sampling_tolerance(problem: Problem) -> float:
+    """A gain that is small beside the sampling error, and that is soon reached."""
+    size = effective_size(problem.source.weights, problem.target.weights)
+    per_column = max(0.3 / size, 3e-3 / np.sqrt(size))
+    columns = min(problem.source.points.shape[1], 16)
+    return float(min(per_column * columns, max(2e-3, 0.5 / size)))
+
+
+def _folds(
+    side: Side, masses: Array, count: int, rng: np.random.Generator
+) -> list[Fold]:
+    """Deal neighbouring points to different folds, so that each is a fair sample."""
+    order = np.lexsort(side.points.T[:2])
+    order = order[KDTree(side.points[order], leafsize=2).indices]
+    side = Part(order, np.ones(len(order))).side(side)
+    hands = np.tile(np.arange(count), (len(order) // count + 1, 1))
+    dealt, masses = rng.permuted(hands, axis=1).ravel()[: len(order)], masses[order]
+    return [Fold(side, masses, *parts) for parts in split(masses, dealt, count)]
+
+
+def _trainer(
+    folds: tuple[Fold, Fold],
+    floor: Array,
+    unit: float,
+    groups: int,
+    rng: np.random.Generator,
+) -> NetworkTrainer:
+    """A network that starts at the Gaussian map of its own points."""
+    (x, a), (y, b) = (
+        (fold.side.points[fold.kept.rows].astype(float), fold.kept.of(fold.masses))
+        for fold in folds
+    )
+    source_mean, target_mean, matrix = linear_map(x, a, y, b)
+    values, axes = np.linalg.eigh(matrix(np.eye(len(floor))) - np.diag(floor))
+    root = Quadratic(axes, np.sqrt(np.clip(values, 1e-3, 100)), 0.0)(np.eye(len(floor)))
+    slope = target_mean - root @ root @ source_mean - floor * source_mean
+    return NetworkTrainer(
+        folds, floor.astype(np.float32), unit, groups, root, slope, rng
+    )
+
+
+def _check(trainers: list[NetworkTrainer]) -> tuple[HeldOutMean, list[Layers]]:
+    """The semi-dual, summed over the networks' own folds, and the networks."""
+    estimate = HeldOutMean.of(
+        *(mean for trainer in trainers for mean in trainer.check())
+    )
+    return estimate, [trainer.fitted() for trainer in trainers]
+
+
+def _train(
+    trainers: list[NetworkTrainer], steps: int, _: int, start: int, stop: int
+) -> None:
+    for trainer in trainers[start:stop]:
+        trainer.train(steps)
+
+
+def _stop_early(
+    trainers: list[NetworkTrainer], tol: float, progress: Progress
+) -> tuple[list[Layers], float]:
+    """The best networks, and the held-out gain over the last half of the steps."""
+    linear, linear_members = best, members = _check(trainers)
+    lowest, steps, goal, gain = [best.value], 0, float(_FIRST_CHECK), np.inf
+    fewest = np.clip(trainers[0].count / 5, *_FEWEST_STEPS)
+    # Ctrl-C is heard between bursts of steps.
+    work = trainers[0].adam.weights.size * trainers[0].batch
+    burst = int(np.clip(5e8 / work, 1, 40))
+    while progress.left > 0 and gain > tol:
+        while count := min(round(goal) - steps, burst, progress.left):
+            for_row_ranges(partial(_train, trainers, count), len(trainers), 1e8)
+            for _ in range(count):
+                progress.record(gain)
+            steps += count
+        latest, networks = _check(trainers)
+        if not np.isfinite(latest.value):  # The best so far is sound, but unfinished.
+            gain = np.inf
+            break
+        if latest.value < best.value:
+            best, members = latest, networks
+        lowest.append(best.value)
+        goal *= np.sqrt(2)
+        if steps >= fewest:
+            gain = progress.history[-1] = (lowest[-3] - lowest[-1]) / len(trainers)
+    # If the map is linear, the networks can only have added noise.
+    nonlinear = linear.value - best.value > _SIGNIFICANT * best.noise(linear)
+    return members if nonlinear else linear_members, gain
+
+
+def _round_kinks(layers: Layers, size: float) -> None:
+    """Widen each kink by the uncertainty of its place, which lowers the map's error."""
+    d = layers.first.shape[1] - 1
+    pieces = layers.second[:-1, :d].reshape(-1, PIECES, d)
+    for scales, squares in (
+        (layers.scales[:RIDGES, 0], (layers.first[:RIDGES, :d] ** 2).sum(axis=1)),
+        (layers.scales[-len(pieces) :, 0], pieces.var(axis=1).sum(axis=1)),
+    ):
+        scales[:] = np.sqrt(scales**2 + _ROUNDING**2 * squares / size)
+
+
+def solve_network(
+    problem: Problem,
+    strong_convexity: float,
+    groups: int,
+    tol: float,
+    progress: Progress,
+    seed: int,
+) -> Solution:
+    """The error is the held-out semi-dual's fall over the last half of the steps."""
+    masses, rng = rough_masses(problem), np.random.default_rng(seed)
+    size = effective_size(*masses)
+    count = _MANY_FOLDS if size < _SMALL else _FEW_FOLDS
+    whitening = Whitening.of(problem, *masses, strong_convexity)
+    source_folds, target_folds = (
+        _folds(side, weights, count, rng)
+        for side, weights in zip(whitening.sides(problem), masses, strict=True)
+    )
+    floor = strong_convexity / whitening.stretches
+    trainers = [
+        _trainer((source, target), floor, whitening.unit, groups, child)
+        for source, target, child in zip(
+            source_folds, target_folds, rng.spawn(count), strict=True
+        )
+    ]
+    members, gain = _stop_early(trainers, tol, progress)
+    for layers in members:
+        _round_kinks(layers, size)
+    potential = whitening.potential(members, strong_convexity)
+    r, t, _ = duals(problem, potential, 1e-4, None)
+    if not problem.target.hard:
+        # f* overshoots at a lone target, whose mass would then rescale all the others.
+        excess, width = surplus(problem.target, masses[1], t)
+        t = t - np.maximum(excess - _GREATEST_SURPLUS * width, 0)
+    solution = conclude(problem, potential, r, t, gain)
+    # Under a penalty far stiffer than f is accurate, one source takes all the mass.
+    assert isinstance(solution.plan, LazyEntropicPlan)
+    sent, rough = solution.plan.sent, masses[0] / masses[0].sum()
+    collapsed = (sent > np.maximum(0.5, 4 * rough)).any()
+    return replace(solution, error=np.inf) if collapsed else solution

@@ -1,0 +1,1 @@
+"""The convex programs that interpolate a potential."""

@@ -1,0 +1,1 @@
+"""The semi-dual over sums of rounded cones."""

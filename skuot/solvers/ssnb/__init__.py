@@ -1,0 +1,1 @@
+"""The smooth strongly convex nearest Brenier map."""
