@@ -157,9 +157,9 @@ class SnapshotKFold(StratifiedKFold):
         groups : ignored
             Present for scikit-learn's interface.
 
-        Yields
-        ------
-        train, test : ndarray
+        Returns
+        -------
+        iterator of (train, test)
             Row numbers.
         """
         times, codes, counts = np.unique(
@@ -170,4 +170,4 @@ class SnapshotKFold(StratifiedKFold):
                 f"Time {times[counts.argmin()]:g} has {counts.min()} rows, fewer than "
                 f"n_splits={self.n_splits}."
             )
-        yield from super().split(X, codes)
+        return super().split(X, codes)
