@@ -4,6 +4,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
@@ -87,3 +88,21 @@ def check_domain(sample_domain: ArrayLike, n_rows: int) -> Array:
     if np.isnan(domain).any():
         raise ValueError("sample_domain contains NaN.")
     return np.broadcast_to(domain >= 0, n_rows)
+
+
+def check_aligned(X: Any, **others: Any) -> None:
+    """Refuse pandas objects that hold the rows of X in another order.
+
+    Rows are paired by position, as in scikit-learn; pandas would pair them by label.
+    """
+    labelled = pd.Series | pd.DataFrame
+    for name, other in others.items():
+        if not (isinstance(X, labelled) and isinstance(other, labelled)):
+            continue
+        rows, own = X.index, other.index
+        if len(own) == len(rows) and not own.equals(rows) and own.isin(rows).all():
+            raise ValueError(
+                f"The index of {name} has the labels of the rows that it describes, "
+                f"but in another order. Pass {name}.loc[X.index] to pair them by label, "
+                f"or {name}.to_numpy() to pair them by position."
+            )
