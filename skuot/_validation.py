@@ -103,6 +103,6 @@ def check_aligned(X: Any, **others: Any) -> None:
         if len(own) == len(rows) and not own.equals(rows) and own.isin(rows).all():
             raise ValueError(
                 f"The index of {name} has the labels of the rows that it describes, "
-                f"but in another order. Pass {name}.loc[X.index] to pair them by label, "
-                f"or {name}.to_numpy() to pair them by position."
+                f"but in another order. Pass {name}.loc[X.index] to pair them by "
+                f"label, or {name}.to_numpy() to pair them by position."
             )

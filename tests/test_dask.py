@@ -17,6 +17,7 @@ from skuot.distributed import dask_backend, transform_blocks
 from skuot.model_selection import DomainKFold
 
 distributed = pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 
 DATA = make_transport(120, 2, n_target=90, random_state=0)
@@ -59,6 +60,18 @@ def test_a_search_survives_the_death_of_a_worker(client, tmp_path):
         remote = scores(Doomed(), n_jobs=-1)
     assert Path(marker).exists()
     assert_allclose(remote, scores(SemiDualUOT()), rtol=1e-9)
+
+
+def test_a_task_that_keeps_killing_its_worker_raises():
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 2}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        distributed.LocalCluster(**settings) as cluster,
+        cluster.get_client() as own,
+        joblib.parallel_config(dask_backend(client=own)),
+        pytest.raises(distributed.KilledWorker),
+    ):
+        joblib.Parallel(2, timeout=60)([joblib.delayed(os._exit)(1)])
 
 
 def test_a_cv_estimator_gives_the_local_result(client, rng):

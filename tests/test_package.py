@@ -2,9 +2,12 @@
 
 import importlib
 import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 import skuot
 
@@ -36,3 +39,16 @@ def test_the_manual_lists_every_public_name():
         if module not in ("skuot.pairwise", "skuot._sklearn")
     }
     assert public <= set(listed)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "home"),
+    [
+        (r"sklearn[\w.]*\._|from sklearn\S* import .*\b_", "_sklearn.py"),
+        (r"numba\.core", "_numba.py"),
+        (r"joblib\._", "distributed.py"),
+    ],
+)
+def test_a_librarys_private_names_are_in_one_module(pattern, home):
+    files = Path(skuot.__file__).parent.rglob("*.py")
+    assert [f.name for f in files if re.search(pattern, f.read_text("utf-8"))] == [home]

@@ -4,6 +4,8 @@
 """
 
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import joblib
@@ -12,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import skuot
+from skuot import _stored
 from tests.catalogue import BY_NAME, ENTRIES, GRAVITY, MAP
 
 FOLDER = Path(__file__).with_name("releases")
@@ -37,6 +40,20 @@ def test_old_fits_give_the_same(file):
             assert_allclose(found[method], value, atol=tolerance, err_msg=label)
         assert model.get_params().keys() == entry.template.get_params().keys()
         assert model.fit(*data) is model
+
+
+def test_a_fit_from_a_later_format_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(_stored, "FORMAT", _stored.FORMAT + 1)
+        stored = pickle.dumps(skuot.SinkhornUOT())
+    with pytest.raises(ValueError, match="later release"):
+        pickle.loads(stored)
+
+
+def test_an_old_fit_opens_before_skuot_is_imported():
+    script = "import pickle, sys; pickle.loads(sys.stdin.buffer.read())"
+    old = b"cskuot.inverse.table\nPairs\n."
+    subprocess.run([sys.executable, "-c", script], input=old, check=True)
 
 
 if __name__ == "__main__":

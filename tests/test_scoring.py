@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
+from sklearn.model_selection import GridSearchCV
 
 from skuot import SemiDualUOT, SinkhornUOT
 from skuot.datasets import make_transport
+from skuot.metrics import SemiDualScorer
 
 
 @pytest.mark.parametrize(
@@ -55,3 +57,13 @@ def test_jumps_to_ignored_outliers_cost_their_square(rng):
     # A tenth of the points overshoots by about 10, and is 0.01 deep.
     loss = clean.score(held_out, Y[:10]) - model.score(held_out, Y[:10])
     assert loss == pytest.approx(0.1 * 10**2 / 2, rel=0.25)
+
+
+def test_the_scorer_gets_weights_among_several(rng):
+    (X, y), weights = rng.normal(size=(2, 60, 2)), rng.random(60)
+
+    def scores(scoring, name):
+        search = GridSearchCV(SinkhornUOT(), {}, scoring=scoring, refit=False, cv=2)
+        return search.fit(X, y, sample_weight=weights).cv_results_[f"mean_test_{name}"]
+
+    assert scores({"own": SemiDualScorer()}, "own") == scores(None, "score")

@@ -16,6 +16,7 @@ from skuot._typing import Array
 from skuot.pairwise.tiles import LOG2_E
 
 _ROWS = _WIDEST = 64
+_ROOMY = 2**17
 
 
 @triton.jit
@@ -100,6 +101,36 @@ def _tile_width(size: int) -> int:
     return min(max(triton.next_power_of_2(size), 16), _WIDEST)
 
 
+def _shared_memory() -> int:
+    """The bytes that one block may use."""
+    if triton.knobs.runtime.interpret:
+        return _ROOMY
+    driver = triton.runtime.driver.active
+    return driver.utils.get_device_properties(driver.get_current_device())[
+        "max_shared_mem"
+    ]
+
+
+def _tiling(split: bool, d: int, width: int, shared_memory: int) -> dict[str, Any]:
+    """The kernel's sizes for points of d columns and values of ``width``.
+
+    They were tuned on an H100. Most other cards cannot hold its float64 tiles.
+    """
+    columns = 64 if width or d > _WIDEST else 128
+    if not split:
+        columns = 32 if shared_memory >= _ROOMY else 16
+    return {
+        "CHUNKS": triton.cdiv(d, _tile_width(d)),
+        "DEPTH": _tile_width(d),
+        "WIDTH": width,
+        "SPLIT": split,
+        "ROWS": _ROWS,
+        "COLUMNS": columns,
+        "num_warps": 4,
+        "num_stages": 3,
+    }
+
+
 def _padded(matrix: Any, dtype: Any) -> Any:
     n, d = matrix.shape
     padding = 0, -d % _tile_width(d), 0, -n % 128
@@ -123,6 +154,7 @@ class Stream:
 
     def __init__(self, u: Array, v: Array, dtype: np.dtype, carried: Array) -> None:
         self._split = bool(dtype == np.float32)
+        self._shared_memory = _shared_memory()
         self._real = torch.float32 if self._split else torch.float64
         self.rounding = float(np.finfo(dtype).eps) * (2 if self._split else 1)
         self._u = self._points(_upload(u))
@@ -149,15 +181,12 @@ class Stream:
     def _reduce(
         self, u: _Points, v: _Points, bias: Any, values: list[_Points]
     ) -> tuple[Any, Any]:
-        depth = _tile_width(u.d)
         scale = (u.scale * v.scale * LOG2_E).to(self._real)
         bias = (bias * LOG2_E).to(self._real)
         bias = torch.nn.functional.pad(bias, (0, len(v.high) - v.n), value=-np.inf)
         lse, means = u.high.new_empty(len(u.high), dtype=torch.float64), []
         for some in values:
             out = lse.new_empty((len(lse), some.high.shape[1]))
-            # Tuned on an H100; wider tiles would not fit its shared memory.
-            columns = 32 if not self._split else 64 if some.d or u.d > _WIDEST else 128
             _reduce_rows[(triton.cdiv(u.n, _ROWS),)](
                 u.high,
                 u.low,
@@ -170,14 +199,7 @@ class Stream:
                 lse,
                 out,
                 v.n,
-                CHUNKS=u.high.shape[1] // depth,
-                DEPTH=depth,
-                WIDTH=out.shape[1],
-                SPLIT=self._split,
-                ROWS=_ROWS,
-                COLUMNS=columns,
-                num_warps=4,
-                num_stages=3,
+                **_tiling(self._split, u.d, out.shape[1], self._shared_memory),
             )
             means.append(out[: u.n, : some.d] * some.scale)
         return lse[: u.n] / LOG2_E, torch.cat(means, dim=1)
