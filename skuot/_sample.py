@@ -1,11 +1,17 @@
 """The caller's weighted rows, as the distinct points that solvers see."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from skuot._typing import Array
+from skuot.pairwise.products import half_squared_norm
 from skuot.plans import Merge
+
+# An outlier lies this many times beyond the radius that holds all but this share. The
+# larger a group, the farther it must be not to count as part of the law.
+_FAR = {0.01: 4.0, 0.03: 7.0, 0.1: 12.0}
 
 
 @dataclass(frozen=True)
@@ -15,6 +21,8 @@ class Sample:
     points: Array
     weights: Array
     merge: Merge
+    repeats: float = 1.0
+    """How many observations the points stand for, over their own effective number."""
 
     @classmethod
     def of(cls, rows: Array, weights: Array) -> "Sample":
@@ -31,11 +39,57 @@ class Sample:
         merged = np.bincount(groups, weights[order])
         index, shares = np.zeros(len(rows), np.int64), np.zeros(len(rows))
         index[order], shares[order] = groups, weights[order] / merged[groups]
-        return cls(
-            points[fresh] if twins.size else points, merged, Merge(index, shares)
-        )
+        points = points[fresh] if twins.size else points
+        repeats = _count_rows(weights[kept]) / effective_size(merged)
+        return cls(points, merged, Merge(index, shares), max(repeats, 1.0))
+
+
+def _count_rows(weights: Array) -> float:
+    """The observations behind rows. Whole numbers are counts, up to a common factor."""
+    if weights.max() < 2**53 and (weights == (counts := weights.astype(int))).all():
+        return float(weights.sum() / np.gcd.reduce(counts))
+    return effective_size(weights)
 
 
 def effective_size(*weights: Array) -> float:
     """How many equal points are as precise as these; of several, the harmonic mean."""
     return len(weights) / float(sum(((w / w.sum()) ** 2).sum() for w in weights))
+
+
+def inliers(points: Array, weights: Array) -> Array:
+    """Which points are not so far from the rest that they would decide its moments."""
+    everyone = kept = np.ones(len(points), bool)
+    # Outliers drag the mean, but stay the farthest from it, so it can be found again.
+    for trim in True, True, False:
+        mean = np.einsum("i,ij->j", weights * kept / weights.dot(kept), points)
+        with np.errstate(over="ignore"):
+            lengths = np.sqrt(half_squared_norm(points - mean))
+        if kept is everyone:
+            middle = len(points) // 2
+            if lengths.max() <= _FAR[0.01] * np.partition(lengths, middle)[middle]:
+                return everyone
+        order = np.argsort(lengths)
+        beyond = 1 - np.cumsum(weights[order]) / weights.sum()
+        radii = {}
+        for share in _FAR:
+            # By count too: where most rows are equal, the others are no outliers.
+            by_count = len(points) - 1 - int(np.ceil(share * len(points)))
+            last = max(int(np.argmax(beyond <= share + 1e-9)), by_count)
+            radii[share] = lengths[order[last]] if last else np.inf
+        if trim:
+            kept = lengths <= radii[max(_FAR)]
+    return lengths <= min(factor * radii[share] for share, factor in _FAR.items())
+
+
+def deal(points: Array, weights: Array, count: int, rng: Any) -> Array:
+    """A random fold for each point, whatever their order and the axes."""
+    mean = np.einsum("i,ij->j", weights / weights.sum(), points)
+    ranks = np.argsort(np.argsort(half_squared_norm(points - mean)))
+    return rng.permutation(len(ranks))[ranks] % count
+
+
+def weighted_quantiles(values: Array, weights: Array, levels: Array) -> Array:
+    """Interpolated, and at a tenth of the overhead of NumPy's."""
+    order = np.argsort(values)
+    middles = np.cumsum(weights[order]) - weights[order] / 2
+    return np.interp(levels, middles / weights.sum(), values[order])

@@ -1,5 +1,10 @@
 """The private names of scikit-learn that skuot uses. No other module imports any."""
 
+import sys
+from collections.abc import Iterator
+from traceback import walk_stack
+from typing import Any
+
 from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 from sklearn.utils.validation import _check_feature_names as check_feature_names
@@ -16,7 +21,9 @@ __all__ = [
     "check_feature_names_in",
     "check_n_features",
     "get_feature_names",
+    "held_out_rows",
     "num_samples",
+    "runs_after_other_steps",
     "safe_indexing",
     "validate_params",
 ]
@@ -27,3 +34,25 @@ class WeightedScorer:
 
     def _accept_sample_weight(self) -> bool:
         return True
+
+
+def _callers(module: str, *functions: str) -> Iterator[dict[str, Any]]:
+    """The variables of each such call in progress, of which no hook tells."""
+    for frame, _ in walk_stack(sys._getframe()):
+        if frame.f_code.co_name in functions and frame.f_globals["__name__"] == module:
+            yield frame.f_locals
+
+
+def held_out_rows() -> Any:
+    """If a search or ``cross_validate`` is fitting a fold, its held-out rows."""
+    calls = _callers("sklearn.model_selection._validation", "_fit_and_score")
+    return next((call.get("test") for call in calls), None)
+
+
+def runs_after_other_steps(estimator: object) -> bool:
+    """Whether a Pipeline is fitting it as its last step, after others."""
+    for call in _callers("sklearn.pipeline", "fit", "fit_transform"):
+        steps = [step for _, step in getattr(call.get("self"), "steps", ())]
+        if steps and steps[-1] is estimator:
+            return any(step not in (None, "passthrough") for step in steps[:-1])
+    return False

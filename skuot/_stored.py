@@ -29,15 +29,17 @@ from skuot.inverse.matching.fitted import FittedCost
 from skuot.inverse.matching.matches import Matches
 from skuot.inverse.saliency import Saliency
 from skuot.inverse.summary import Summary
+from skuot.potentials.debiased import Debiased
 from skuot.potentials.interpolant import Interpolant
 from skuot.potentials.log_sum_exp import LogSumExp
 from skuot.potentials.max_affine import MaxAffine, ScaledTranslation
 from skuot.potentials.network import Layers, Networks
-from skuot.potentials.parametric import Parametric
+from skuot.potentials.parametric import Linear, Parametric
+from skuot.potentials.quadratic import Quadratic
 from skuot.potentials.radial import Radial
+from skuot.solvers.entropic.lazy_plan import LazyEntropicPlan
 from skuot.solvers.frame import Frame
-from skuot.solvers.parametric import LazyEntropicPlan
-from skuot.solvers.solution import Solution, Start
+from skuot.solvers.solution import MassCeiling, Solution, Start
 
 # Format 1 is that of 0.1.0, which named modules.
 FORMAT = 2
@@ -53,6 +55,7 @@ CLASSES: dict[str, type] = {
     "KullbackLeibler": divergences.KullbackLeibler,
     "TotalVariation": divergences.TotalVariation,
     "Frame": Frame,
+    "MassCeiling": MassCeiling,
     "Sample": Sample,
     "Solution": Solution,
     "Start": Start,
@@ -61,12 +64,15 @@ CLASSES: dict[str, type] = {
     "Merge": plans.Merge,
     "Plan": plans.Plan,
     "SparseMatrix": plans.SparseMatrix,
+    "Debiased": Debiased,
     "Interpolant": Interpolant,
     "Layers": Layers,
+    "Linear": Linear,
     "LogSumExp": LogSumExp,
     "MaxAffine": MaxAffine,
     "Networks": Networks,
     "Parametric": Parametric,
+    "Quadratic": Quadratic,
     "Radial": Radial,
     "ScaledTranslation": ScaledTranslation,
     # Costs

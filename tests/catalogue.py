@@ -184,6 +184,8 @@ ENTRIES = [
     Entry(
         "variable-metric", MAP, SemiDualUOT(solver="variable-metric"), 100, exact=True
     ),
+    Entry("linear", MAP, SemiDualUOT(model="linear"), 1000),
+    Entry("auto-rho", MAP, SemiDualUOT(epsilon=0.02, rho="auto"), 1000),
     Entry("network", MAP, SemiDualUOT(model="network", rho=0.5), 1000),
     Entry("radial", MAP, SemiDualUOT(model="radial", rho=0.5), 1000),
     Entry("semi-dual-cv", MAP, SemiDualUOTCV(models=["max-affine"], cv=3), 300),

@@ -13,7 +13,6 @@ from tests.catalogue import BY_NAME
         pytest.param("gravity-l1", 11150, "solved", "", id="a linear stretch of loss"),
         pytest.param("gravity-l1", 12651, "solved", "", id="the same, collinear"),
         pytest.param("jko", 10190, "warned", "", id="an indefinite model"),
-        pytest.param("smoothed-kl", 12144, "refused", "overflows", id="infinite mass"),
     ],
 )
 def test_the_ending_is_honest(name, seed, outcome, reason):

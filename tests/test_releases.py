@@ -34,6 +34,13 @@ def test_old_fits_give_the_same(file):
     for name, (model, data, expected) in LOADERS[file.suffix](file).items():
         entry = BY_NAME[name]
         found = entry.results(model, data)
+        if (
+            file.stem == "0.1.0"
+            and entry.family is MAP
+            and getattr(model, "rho", np.inf) < np.inf
+        ):
+            # Only a score follows its current definition, and this one has changed.
+            assert np.isfinite(found["score"]) and expected.pop("score")
         for method, value in expected.items():
             tolerance = entry.accuracy * np.abs(value).max(initial=0)
             label = f"{name}: {method}"

@@ -49,9 +49,10 @@ def test_score_prefers_the_more_accurate_map(rho, outliers, rng):
     assert np.argmax(scores) == np.argmin(errors)
 
 
-def test_jumps_to_ignored_outliers_cost_their_square(rng):
+def test_jumps_to_outliers_cost_their_square(rng):
     X, Y = rng.uniform(size=(50, 1)), np.r_[rng.uniform(size=(50, 1)), [[11.0]]]
-    model, clean = (SemiDualUOT(rho=1.0).fit(X, y) for y in (Y, Y[:-1]))
+    # At this rho the outlier gets enough mass to keep its piece.
+    model, clean = (SemiDualUOT(rho=30.0).fit(X, y) for y in (Y, Y[:-1]))
     held_out = np.r_[X[:9], [[X.max() + 0.01]]]
     assert model.transform(held_out)[-1] > 10
     # A tenth of the points overshoots by about 10, and is 0.01 deep.

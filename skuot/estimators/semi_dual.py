@@ -1,9 +1,13 @@
 """The strongly convex potential that minimises the semi-dual."""
 
+import re
+from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar
+from textwrap import indent
+from typing import Any, ClassVar, cast
 
 import numpy as np
+from sklearn import clone
 from sklearn.utils import check_random_state
 
 from skuot._progress import Progress
@@ -15,22 +19,25 @@ from skuot._validation import (
     NON_NEGATIVE,
     POSITIVE,
     POSITIVE_OR_INFINITE,
-    check_rho,
 )
 from skuot.estimators._base.convex_map import ConvexMap
+from skuot.estimators._base.map import BaseMap
+from skuot.estimators._base.routes import check_route, describe_routes
+from skuot.solvers.entropic.reweighting import RoughFit
 from skuot.solvers.entropic.solve import solve_entropic
 from skuot.solvers.exact.solve import SOLVERS, default_tolerance, solve_exact
 from skuot.solvers.frame import Frame
+from skuot.solvers.linear import solve_linear
 from skuot.solvers.network.solve import sampling_tolerance, solve_network
-from skuot.solvers.parametric import least_stretch
+from skuot.solvers.outliers import cost_of_drawing_in, draw_in, prune
+from skuot.solvers.parametric import conclude, least_stretch
 from skuot.solvers.problem import Problem
 from skuot.solvers.qp.solve import QP_SOLVERS
-from skuot.solvers.radial.centres import place_centres, spacing
 from skuot.solvers.radial.solve import solve_radial
 from skuot.solvers.solution import Solution, Start
 
-# Their steps grow as the square and the sixth power of the dimension.
-MOST_FEATURES = {"network": 1000, "radial": 64}
+# Its steps grow as the sixth power of the dimension.
+_MOST_RADIAL = 64
 
 
 class SemiDualUOT(ConvexMap):
@@ -53,15 +60,18 @@ class SemiDualUOT(ConvexMap):
     ----------
     strong_convexity : float or "auto", default="auto"
         λ, the least factor by which the map stretches any direction. "auto" is half
-        the least stretch of the linear map between the samples, or a twentieth of it
-        for the network and radial models.
+        the least stretch of the linear map between the samples for "max-affine", and a
+        twentieth of it for the other models.
     epsilon : float, default=0.0
         The smoothing, in units of the cost. At 0 the problem is solved exactly, for up
         to 400 million pairs of distinct points. For "radial" it rounds the cones, and 0
         stands for the squared spacing of their centres. "network" learns its own.
-    rho : float or pair of floats, default=inf
-        The strength of the penalty on the (source, target) marginals, in units of the
-        cost. ``inf`` is a hard constraint; with both hard, each side has mass 1.
+    rho : float, pair of floats or "auto", default=inf
+        The price of leaving mass unmoved, in units of the cost: one number, or one each
+        for the source and the target. With
+        ``inf`` all of both samples is moved, and each one's weights are scaled to sum
+        to 1. "auto" leaves only outliers and surplus classes, and is ``inf`` if there
+        are none.
     divergence : {"kl", "chi2"}, default="kl"
         The penalty: :math:`\rho (s \log s - s + 1)` or :math:`\rho (s - 1)^2 / 2` on
         each point's ratio s of transported to given mass.
@@ -71,11 +81,14 @@ class SemiDualUOT(ConvexMap):
         needs ``epsilon=0`` and at most 20,000 distinct points in all.
     lipschitz : float, default=inf
         A bound on :math:`|\nabla f(x) - \lambda x|`.
-    model : {"max-affine", "network", "radial"}, default="max-affine"
-        The family of potentials. "network" is a mean of small input-convex networks,
-        stopped early on held-out points, for up to 1,000 columns. "radial" is a
-        quadratic plus :math:`\sum_k w_k (|x - c_k|^2 + \varepsilon)^{1/2}` with
-        :math:`w \ge 0`, for up to 64. Both take time linear in the number of rows.
+    model : {"max-affine", "linear", "network", "radial"}, default="max-affine"
+        The family of potentials. "linear" is the map between Gaussians, shrunk toward a
+        scaled translation as far as the data require; it does not move points at all if
+        chance explains the samples' difference. "network" is a mean of small
+        input-convex networks, stopped early on held-out points, or the linear map if
+        that is as good. "radial" is a quadratic plus
+        :math:`\sum_k w_k (|x - c_k|^2 + \varepsilon)^{1/2}` with :math:`w \ge 0`, for
+        up to 64 columns. These three take time linear in the number of rows.
     n_components : int, default=None
         The number of a network's soft maxima (32 if None) or of radial centres (100,
         or a fifth of the source's points if that is fewer).
@@ -98,10 +111,10 @@ class SemiDualUOT(ConvexMap):
         for "network", the fall in held-out J over the last half of the steps (near
         the sampling error). Both are relative, as the gap is.
     max_iter : int, default=100000
-        The most passes over the pairs of points, iterates or stochastic steps.
+        The maximum number of iterations.
     warm_start : bool, default=False
-        Start from the last fit, if it had the same target points. The paper's solvers
-        cannot, and the network and radial models do not.
+        Start from the last fit, if it had the same target points.
+        ``solver="variable-metric"`` and "frank-wolfe" cannot be warm-started.
     random_state : int, RandomState or None, default=0
         Seeds the draw of ``reference``, and the networks.
     verbose : bool, default=False
@@ -115,8 +128,13 @@ class SemiDualUOT(ConvexMap):
         The λ that was used.
     epsilon_ : float
         The ε that was used.
+    rho_ : float or pair of floats
+        The rho that was used.
+    calibration_ : float
+        With ``reference="normal"``, the factor on the map that puts half of new points
+        in the law's central half. Otherwise 1.
     plan_ : Plan of shape (n_source, n_target)
-        The transport plan. For the network and radial models it is an entropic plan
+        The transport plan. Except for "max-affine" it is an entropic plan
         from the source's images to the target, solved on first use.
     cost_ : float
         Minus J of the fitted potential or, for a softened maximum, its smoothed bound.
@@ -133,6 +151,13 @@ class SemiDualUOT(ConvexMap):
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if X had any.
+
+    Notes
+    -----
+    Some parameters belong to some models. "exact" and "smoothed" are "max-affine" with
+    and without ``epsilon=0``.
+
+    {routes}
 
     Examples
     --------
@@ -151,10 +176,10 @@ class SemiDualUOT(ConvexMap):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **ConvexMap._parameter_constraints,
         "epsilon": [NON_NEGATIVE],
-        "rho": [POSITIVE_OR_INFINITE, "array-like"],
+        "rho": [POSITIVE_OR_INFINITE, "array-like", AUTO],
         "divergence": [StrOptions({"kl", "chi2"})],
         "lipschitz": [POSITIVE_OR_INFINITE],
-        "model": [StrOptions({"max-affine", *MOST_FEATURES})],
+        "model": [StrOptions({"max-affine", "linear", "network", "radial"})],
         "n_components": [Interval(Integral, 1, 2000, closed="both"), None],
         "solver": [StrOptions(set(SOLVERS))],
         "qp_solver": [StrOptions(set(QP_SOLVERS))],
@@ -168,7 +193,7 @@ class SemiDualUOT(ConvexMap):
         strong_convexity: float | str = "auto",
         *,
         epsilon: float = 0.0,
-        rho: float | tuple[float, float] = np.inf,
+        rho: float | tuple[float, float] | str = np.inf,
         divergence: str = "kl",
         smoothness: float = np.inf,
         lipschitz: float = np.inf,
@@ -202,39 +227,11 @@ class SemiDualUOT(ConvexMap):
         self.verbose = verbose
         self.device = device
 
-    def _penalties(self) -> tuple[str, tuple[float, float]]:
-        return self.divergence, check_rho(self.rho)
-
-    def _refuse_unsupported(self) -> None:
-        conic = min(self.smoothness, self.lipschitz) < np.inf
-        if self.model != "max-affine":
-            misfits = {
-                "a finite smoothness or lipschitz": conic,
-                f"solver={self.solver!r}": self.solver != "working-set",
-                f"device={self.device!r}": self.device != "cpu",
-                "epsilon > 0": self.model == "network" and self.epsilon > 0,
-            }
-            for name, given in misfits.items():
-                if given:
-                    raise ValueError(f"model={self.model!r} does not support {name}.")
-        if conic and self.epsilon:
-            raise ValueError("A finite smoothness or lipschitz needs epsilon=0.")
-        if self.solver != "working-set" and (self.epsilon or self.warm_start):
-            raise ValueError(
-                f"solver={self.solver!r} needs epsilon=0 and warm_start=False."
-            )
-        if self.device != "cpu" and not self.epsilon:
-            raise ValueError(
-                f"device={self.device!r} needs epsilon > 0: the exact model's time "
-                "goes to sparse programs on the processor."
-            )
-
     def _solve(
         self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
     ) -> tuple[Solution, float]:
-        self._refuse_unsupported()
-        self.epsilon_ = float(self.epsilon)
-        if self.model == "max-affine":
+        route, self.epsilon_ = check_route(vars(self)), float(self.epsilon)
+        if route in ("exact", "smoothed"):
             solution, tol = self._solve_pieces(problem, frame, progress, start)
         else:
             solution, tol = self._solve_parametric(problem, frame, progress)
@@ -244,6 +241,19 @@ class SemiDualUOT(ConvexMap):
             del self.dual_gap_
         return solution, tol
 
+    def _calibrated(self) -> BaseMap | None:
+        if min(self.smoothness, self.lipschitz) < np.inf:
+            return None  # Scaling would break the bounds.
+        if self.model != "max-affine":
+            return clone(self)
+        # The exact map is nearly the one that is barely smoothed, and that is far
+        # quicker.
+        return clone(self).set_params(
+            epsilon=self.epsilon or 3e-4 * self._frame.unit,
+            tol=1e-2,
+            solver="working-set",
+        )
+
     def _tolerance(self, default: float) -> float:
         return default if isinstance(self.tol, str) else self.tol
 
@@ -251,25 +261,41 @@ class SemiDualUOT(ConvexMap):
         self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
     ) -> tuple[Solution, float]:
         function_class = self._convex_class(problem, frame, self.lipschitz)
+        drawn = draw_in(problem, function_class)
         if self.epsilon:
-            tol, epsilon = self._tolerance(1e-6), self.epsilon / frame.unit
-            settings = epsilon, function_class.strong_convexity, tol, progress
-            found = solve_entropic(problem, *settings, start=start, device=self.device)
-            return found, tol
-        tol = self._tolerance(default_tolerance(self.solver, function_class))
-        methods = {"solver": self.solver, "qp_solver": self.qp_solver}
-        return solve_exact(
-            problem, function_class, tol, progress, **methods, start=start
-        ), tol
+            tol = self._tolerance(1e-6)
+            solution = solve_entropic(
+                drawn,
+                self.epsilon / frame.unit,
+                function_class.strong_convexity,
+                tol,
+                progress,
+                start=start,
+                device=self.device,
+            )
+        else:
+            tol = self._tolerance(default_tolerance(self.solver, function_class))
+            solution = solve_exact(
+                drawn,
+                function_class,
+                tol,
+                progress,
+                solver=self.solver,
+                qp_solver=self.qp_solver,
+                start=start,
+            )
+        if extra := cost_of_drawing_in(problem, drawn, solution.plan):
+            costs = None if solution.costs is None else solution.costs + extra
+            solution = replace(solution, cost=solution.cost + extra, costs=costs)
+        return solution if function_class.conic else prune(problem, solution), tol
 
     def _solve_parametric(
         self, problem: Problem, frame: Frame, progress: Progress
     ) -> tuple[Solution, float]:
-        d, most = problem.source.points.shape[1], MOST_FEATURES[self.model]
-        if d > most:
+        if self.model == "radial" and (d := len(frame.source_mean)) > _MOST_RADIAL:
             raise ValueError(
-                f"model={self.model!r} takes at most {most:,} columns, got {d:,}. "
-                "Reduce them first, or use model='max-affine' with epsilon > 0."
+                f"model='radial' takes at most {_MOST_RADIAL} columns, got {d:,}. "
+                "Reduce them first, or use model='network'."
             )
         if isinstance(self.strong_convexity, str):
             # These models learn a quadratic of their own, so λ should seldom bind.
@@ -277,24 +303,40 @@ class SemiDualUOT(ConvexMap):
             self.strong_convexity_ = frame.slope * least
         else:
             self.strong_convexity_ = float(self.strong_convexity)
-        strong_convexity, count = (
-            self.strong_convexity_ / frame.slope,
-            self.n_components,
-        )
+        strong_convexity = self.strong_convexity_ / frame.slope
+        if self.model == "radial":
+            tol, unit = self._tolerance(1e-7), frame.source_scale**2
+            solution = solve_radial(
+                problem,
+                strong_convexity,
+                self.n_components,
+                self.epsilon / unit,
+                tol,
+                progress,
+            )
+            self.epsilon_ = (
+                self.epsilon_ or unit * cast(Any, solution.potential).function.epsilon
+            )
+            return solution, tol
+        rough, error = RoughFit.of(problem), 0.0
+        tol = self._tolerance(sampling_tolerance(problem))
         if self.model == "network":
-            tol = self._tolerance(sampling_tolerance(problem))
             seed = check_random_state(self.random_state).randint(2**31 - 1)
-            groups = count or 32
-            return solve_network(
-                problem, strong_convexity, groups, tol, progress, seed
-            ), tol
-        centres = place_centres(problem.source, count)
-        tol = self._tolerance(1e-7)
-        self.epsilon_ = self.epsilon_ or spacing(centres) * frame.source_scale**2
-        width = self.epsilon_ / frame.source_scale**2
-        return solve_radial(
-            problem, strong_convexity, centres, width, tol, progress
-        ), tol
+            potential, error = solve_network(
+                problem,
+                rough,
+                strong_convexity,
+                self.n_components or 32,
+                tol,
+                progress,
+                seed,
+            )
+            if potential:
+                return conclude(problem, potential, rough, error), tol
+        else:
+            progress.record(0.0)
+        solution = solve_linear(problem, rough, strong_convexity, frame.identity)
+        return replace(solution, error=error), tol
 
     @property
     def history_(self) -> Array:
@@ -303,3 +345,10 @@ class SemiDualUOT(ConvexMap):
         if solution is None or solution.costs is None:
             raise AttributeError("history_ needs model='max-affine' and epsilon=0.")
         return self._frame.unit * (solution.cost - solution.costs) - self.cost_
+
+
+SemiDualUOT.__doc__ = re.sub(
+    r"( *)\{routes\}",
+    lambda match: indent(describe_routes(), match[1]),
+    SemiDualUOT.__doc__ or "",
+)

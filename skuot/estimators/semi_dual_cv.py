@@ -12,31 +12,32 @@ from tqdm import tqdm
 
 from skuot._progress import Progress
 from skuot._sample import Sample
-from skuot._validation import AUTO, check_rho
-from skuot.estimators._base.convex_map import ConvexMap
+from skuot._validation import AUTO
+from skuot.estimators._base.convex_map import ConvexMap, piecewise_stretch
 from skuot.estimators._base.map import BaseMap
 from skuot.estimators._input.splits import Splits, read_splits
-from skuot.estimators.semi_dual import MOST_FEATURES, SemiDualUOT
-from skuot.solvers.entropic.reweighting import entropic_masses
-from skuot.solvers.folds import HeldOutMean
+from skuot.estimators.semi_dual import SemiDualUOT
+from skuot.potentials.parametric import Linear
+from skuot.solvers.folds import HeldOutMean, standard_errors
 from skuot.solvers.frame import Frame
-from skuot.solvers.parametric import least_stretch
 from skuot.solvers.problem import Problem
 from skuot.solvers.scoring import HeldOut
 from skuot.solvers.solution import Solution
 
-_SHARED = ("rho", "divergence", "max_iter", "random_state")
+_SHARED = ("divergence", "max_iter", "random_state")
 _EPSILONS = 0.1 * 3.0 ** -np.arange(5)
 _STRETCH_SHARES = (0.1, 0.4, 0.8)
 # A score is flat at the optimum, so rough fits rank as exact ones do.
 _ROUGH = 1e-3
 
 
+# The models without ε, in the order in which they win ties.
+_SMOOTH = ("network", "linear")
 # In standard errors of the difference between two scores.
 _CLEAR = 3.0
 
 
-def folds(
+def _folds(
     problem: Problem, frame: Frame, splits: tuple[Splits, Splits], device: str
 ) -> Iterator[tuple[Problem, HeldOut]]:
     """Each fold's problem, and what scores its solutions."""
@@ -45,15 +46,16 @@ def folds(
         kept, held = (
             Problem(sources[k].side(source), targets[k].side(target)) for k in (0, 1)
         )
-        a, b = entropic_masses(held, device)
-        x, y = held.source.points, held.target.points
-        yield kept, HeldOut(frame, x, a, y, b, source.hard and target.hard)
+        # The score ignores outliers, and they would only slow the fits.
+        yield kept.without_outliers(), HeldOut(frame, held, device)
 
 
-def _behind(scores: list[HeldOutMean], leader: list[HeldOutMean]) -> bool:
+def _behind(scores: list[HeldOutMean], leader: list[HeldOutMean], size: float) -> bool:
+    """``size`` is that of one fold's smaller sample."""
     pairs = list(zip(scores, leader, strict=True))
     noise = np.linalg.norm([own.noise(best) for own, best in pairs])
-    return bool(sum(best.value - own.value for own, best in pairs) > _CLEAR * noise)
+    gap = sum(best.value - own.value for own, best in pairs)
+    return bool(gap > standard_errors(_CLEAR, size * len(pairs)) * noise)
 
 
 def _walk(path: list[Any], problem: Problem, held: HeldOut) -> list[HeldOutMean]:
@@ -64,14 +66,16 @@ def _walk(path: list[Any], problem: Problem, held: HeldOut) -> list[HeldOutMean]
     scores, start = [], None
     for model in path:
         solution = model._solve(problem, held.frame, Progress(model.max_iter), start)[0]
-        scores.append(held.score(solution.potential, model.device))
-        if _behind(scores[-1:], [max(scores, key=lambda score: score.value)]):
+        scores.append(held.score(solution.potential))
+        if _behind(
+            scores[-1:], [max(scores, key=lambda score: score.value)], held.size
+        ):
             break
         start = solution.start
     return scores
 
 
-def _survivors(scores: dict[Any, list[HeldOutMean]]) -> list[Any]:
+def _survivors(scores: dict[Any, list[HeldOutMean]], size: float) -> list[Any]:
     """The candidates still in the race, with the one to choose now first.
 
     A network wins a tie. The score charges a map's roughness less than its true error
@@ -79,14 +83,20 @@ def _survivors(scores: dict[Any, list[HeldOutMean]]) -> list[Any]:
     best network runs on: they are slow, and λ changes them either plainly or hardly.
     """
     ranked = sorted(scores, key=lambda model: -sum(s.value for s in scores[model]))
-    close = [model for model in ranked if not _behind(scores[model], scores[ranked[0]])]
-    networks = [model for model in close if model.model == "network"]
-    if close[0] in networks:
-        return close[:1]
-    return networks[:1] + [model for model in close if model not in networks]
+    close = [
+        model for model in ranked if not _behind(scores[model], scores[ranked[0]], size)
+    ]
+    smooth = [
+        next((model for model in close if model.model == name), None)
+        for name in _SMOOTH
+    ]
+    favourites = [model for model in smooth if model is not None][:1]
+    if close[0] in smooth:
+        return favourites
+    return favourites + [model for model in close if model.model not in _SMOOTH]
 
 
-def race(
+def _race(
     paths: list[list[Any]],
     problems: Iterator[tuple[Problem, HeldOut]],
     n_jobs: int | None,
@@ -103,7 +113,7 @@ def race(
                 for model, score in zip(path, walk, strict=False):
                     scores[model].append(score)
                     running[model] = scores[model]
-            left = _survivors(running)
+            left = _survivors(running, held.size)
             if len(left) == 1:
                 break
             paths = [[model for model in path if model in left] for path in paths]
@@ -118,8 +128,8 @@ class SemiDualUOTCV(ConvexMap):
     """:class:`SemiDualUOT`, with its model, λ and ε chosen by cross-validation.
 
     It maximises :meth:`score` on held-out parts of both samples, and then refits on all
-    the points. Along ε each fit starts from the last, and a setting leaves the race
-    once it is three standard errors behind the leader. A network wins a tie.
+    the points. After each fold, candidates that are clearly worse are dropped. Of those
+    that are left a network is preferred, and then the linear map.
 
     Parameters
     ----------
@@ -127,16 +137,26 @@ class SemiDualUOTCV(ConvexMap):
         The values of λ. "auto" is 0.1, 0.4 and 0.8 times the least stretch of the
         linear map between the samples for "max-affine", and other models' own default.
     epsilons : array-like or "auto", default="auto"
-        The values of ε, which "network" does without. "auto" is five values from 0.1
+        The values of ε, for "max-affine" and "radial". "auto" is five values from 0.1
         to 0.0012 times the product of the samples' spreads, or the radial default.
-    models : sequence of {"max-affine", "network", "radial"} or "auto", default="auto"
-        The families of potentials. "auto" is "max-affine" and, for up to 1,000
-        columns, "network".
+    models : sequence of str or "auto", default="auto"
+        The families of potentials, as :class:`SemiDualUOT` names them. "auto" is
+        "linear", "max-affine" and "network".
     cv : int, splitter or iterable of (train, test) rows, default=5
         A number of folds shuffles and splits each sample apart, so their sizes may
         differ. The others divide the rows of X, and those of y alike.
-    rho, divergence, reference, max_iter
-        As in :class:`SemiDualUOT`.
+    rho : float, pair of floats or "auto", default=inf
+        The price of leaving mass unmoved, in units of the cost: one number, or one each
+        for the source and the target. With
+        ``inf`` all of both samples is moved, and each one's weights are scaled to sum
+        to 1. "auto" leaves only outliers and surplus classes, and is ``inf`` if there
+        are none.
+    divergence : {"kl", "chi2"}, default="kl"
+        The penalty on each point's ratio of transported to given mass.
+    reference : {"normal", "uniform"}, default=None
+        Map to this law rather than to a sample: a multivariate quantile transform.
+    max_iter : int, default=100000
+        The maximum number of iterations of each fit.
     n_jobs : int, default=None
         How many pairs of a model and λ joblib runs at once. Each fit has threads of its
         own, so this is for clusters and large machines.
@@ -151,13 +171,13 @@ class SemiDualUOTCV(ConvexMap):
     ----------
     best_params_ : dict
         The winning ``model``, ``strong_convexity`` and ``epsilon``, as
-        :class:`SemiDualUOT` takes them.
+        :class:`SemiDualUOT` takes them. A network that came out linear is "linear".
     best_score_ : float
         Its mean score over the folds that were run.
     cv_results_ : dict of lists
         The ``params`` of each setting, and its ``scores``: one for each fold that it
         ran. Compare scores only within a fold.
-    plan_, cost_, n_iter_, residuals_, strong_convexity_, epsilon_
+    plan_, cost_, n_iter_, residuals_, strong_convexity_, epsilon_, rho_, calibration_
         Those of the final fit. See :class:`SemiDualUOT`.
     n_features_in_ : int
         The number of columns seen in ``fit``.
@@ -179,7 +199,10 @@ class SemiDualUOTCV(ConvexMap):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseMap._parameter_constraints,
-        **{n: SemiDualUOT._parameter_constraints[n] for n in (*_SHARED, "device")},
+        **{
+            n: SemiDualUOT._parameter_constraints[n]
+            for n in (*_SHARED, "rho", "device")
+        },
         **{
             n: ["array-like", AUTO]
             for n in ("strong_convexities", "epsilons", "models")
@@ -195,7 +218,7 @@ class SemiDualUOTCV(ConvexMap):
         epsilons: ArrayLike | str = "auto",
         models: Any = "auto",
         cv: Any = 5,
-        rho: float | tuple[float, float] = np.inf,
+        rho: float | tuple[float, float] | str = np.inf,
         divergence: str = "kl",
         reference: str | None = None,
         max_iter: int = 100_000,
@@ -224,8 +247,10 @@ class SemiDualUOTCV(ConvexMap):
         cv = 5 if self.cv is None else self.cv
         return read_splits(cv, source, target, sample_domain, drawn, rng)
 
-    def _penalties(self) -> tuple[str, tuple[float, float]]:
-        return self.divergence, check_rho(self.rho)
+    def _calibrated(self) -> BaseMap | None:
+        best = self._candidate(**self.best_params_)
+        best._frame = self._frame
+        return best._calibrated()
 
     def _values(self, name: str, default: Any) -> list[Any]:
         grid = getattr(self, name)
@@ -239,7 +264,7 @@ class SemiDualUOTCV(ConvexMap):
     ) -> SemiDualUOT:
         shared = {name: getattr(self, name) for name in _SHARED}
         candidate = SemiDualUOT(
-            strong_convexity, epsilon=epsilon, model=model, **shared
+            strong_convexity, epsilon=epsilon, model=model, rho=self.rho_, **shared
         )
         candidate._validate_params()
         if model == "max-affine":
@@ -249,9 +274,8 @@ class SemiDualUOTCV(ConvexMap):
 
     def _paths(self, problem: Problem, frame: Frame) -> list[list[SemiDualUOT]]:
         """For each model and λ, the candidates by falling ε."""
-        narrow = problem.source.points.shape[1] <= MOST_FEATURES["network"]
-        stretch, paths = frame.slope * max(least_stretch(problem), 0.04), []
-        for model in self._values("models", ["max-affine"] + ["network"] * narrow):
+        stretch, paths = piecewise_stretch(problem, frame), []
+        for model in self._values("models", ["linear", "max-affine", "network"]):
             pieces = model == "max-affine"
             strong_convexities = [share * stretch for share in _STRETCH_SHARES]
             epsilons = self._values(
@@ -262,7 +286,7 @@ class SemiDualUOTCV(ConvexMap):
             ):
                 path = [
                     self._candidate(model, strong_convexity, epsilon)
-                    for epsilon in ([0.0] if model == "network" else epsilons)
+                    for epsilon in ([0.0] if model in _SMOOTH else epsilons)
                 ]
                 paths.append(sorted(path, key=lambda candidate: -candidate.epsilon))
         return paths
@@ -275,9 +299,9 @@ class SemiDualUOTCV(ConvexMap):
         splits: tuple[Splits, Splits],
     ) -> tuple[Solution, float]:
         paths = self._paths(problem, frame)
-        problems = folds(problem, frame, splits, self.device)
+        problems = _folds(problem, frame, splits, self.device)
         with tqdm(problems, "folds", len(splits[0]), disable=not self.verbose) as bar:
-            best, scores = race(paths, iter(bar), self.n_jobs)
+            best, scores = _race(paths, iter(bar), self.n_jobs)
 
         def settings(candidate: SemiDualUOT) -> dict[str, Any]:
             names = "model", "strong_convexity", "epsilon"
@@ -290,5 +314,7 @@ class SemiDualUOTCV(ConvexMap):
         self.best_params_ = settings(best)
         self.best_score_ = float(np.mean(scores[best]))
         answer = best.set_params(tol="auto")._solve(problem, frame, progress, None)
+        if isinstance(getattr(answer[0].potential, "function", None), Linear):
+            self.best_params_["model"] = "linear"
         self.strong_convexity_, self.epsilon_ = best.strong_convexity_, best.epsilon_
         return answer

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn import clone
 
 from skuot._progress import Progress
 from skuot._sample import effective_size
@@ -13,20 +14,19 @@ from skuot._validation import (
     DEVICE,
     POSITIVE,
     POSITIVE_OR_INFINITE,
-    check_rho,
 )
 from skuot.divergences import DIVERGENCES
 from skuot.estimators._base.map import BaseMap
-from skuot.pairwise import softmax_rows
-from skuot.plans import GibbsMatrix
+from skuot.solvers.entropic.debiasing import backward_potential, debias
 from skuot.solvers.entropic.solve import solve_entropic
 from skuot.solvers.frame import Frame
+from skuot.solvers.outliers import prune
 from skuot.solvers.problem import Problem
 from skuot.solvers.solution import Solution, Start
 
 
 class SinkhornUOT(BaseMap):
-    r"""The barycentric map of an entropic, possibly unbalanced, transport plan.
+    r"""The map of an entropic, possibly unbalanced, transport plan.
 
     With :math:`c(x, y) = |x - y|^2 / 2` and weights a and b, the plan minimises
 
@@ -34,27 +34,36 @@ class SinkhornUOT(BaseMap):
         \langle \pi, c \rangle + \varepsilon\,\mathrm{KL}(\pi \mid a \otimes b)
         + D_1(\pi_1 \mid a) + D_2(\pi_2 \mid b),
 
-    every divergence with its mass terms. The map is the mean target of each point.
-    Choose it for speed, or when the plan is what you want; :class:`SemiDualUOT` gives
-    an invertible map that is often more accurate.
+    every divergence with its mass terms. The map is the mean target of each point,
+    corrected for the entropy's blur. Choose it for speed, or when the plan is what you
+    want; :class:`SemiDualUOTCV` gives an invertible map that is often more accurate.
 
     Parameters
     ----------
     epsilon : float or "auto", default="auto"
         The entropy's weight, in units of the cost. "auto" is the product of the
         samples' spreads (root total variances) times :math:`0.2\, n^{-1/4}`.
-    rho : float or pair of floats, default=inf
-        The strength of the penalty on the (source, target) marginals, in units of the
-        cost. ``inf`` is a hard constraint; with both hard, each side has mass 1.
+    rho : float, pair of floats or "auto", default=inf
+        The price of leaving mass unmoved, in units of the cost: one number, or one each
+        for the source and the target. With
+        ``inf`` all of both samples is moved, and each one's weights are scaled to sum
+        to 1. "auto" leaves only outliers and surplus classes, and is ``inf`` if there
+        are none.
     divergence : {"kl", "chi2", "tv"}, default="kl"
         The penalty: :math:`\rho (s \log s - s + 1)`, :math:`\rho (s - 1)^2 / 2` or
         :math:`\rho |s - 1|` on each point's ratio s of transported to given mass.
+    debias : bool, default=True
+        Undo the blur's shrinkage in ``transform``, keep only as much of the map's
+        departure from a linear one as exceeds sampling noise, and let that noise cost
+        no ``mass``. ``plan_``, ``cost_`` and ``transfer`` are the same either way.
+        False gives the textbook barycentric map, which stays within the target's convex
+        hull.
     reference : {"normal", "uniform"}, default=None
         Map to this law rather than to a sample: a multivariate quantile transform.
     tol : float, default=1e-6
         Stop when one more update would move at most this share of the mass.
     max_iter : int, default=100000
-        The most passes over the pairs of points, annealing included.
+        The maximum number of iterations, each a pass over the pairs of points.
     warm_start : bool, default=False
         Start from the last fit, if it had the same target points.
     random_state : int, RandomState or None, default=0
@@ -68,6 +77,11 @@ class SinkhornUOT(BaseMap):
     ----------
     epsilon_ : float
         The epsilon that was used.
+    rho_ : float or pair of floats
+        The rho that was used.
+    calibration_ : float
+        With ``reference="normal"``, the factor on the map that puts half of new points
+        in the law's central half. Otherwise 1.
     plan_ : Plan of shape (n_source, n_target)
         The transport plan.
     cost_ : float
@@ -95,19 +109,23 @@ class SinkhornUOT(BaseMap):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseMap._parameter_constraints,
         "epsilon": [POSITIVE, AUTO],
-        "rho": [POSITIVE_OR_INFINITE, "array-like"],
+        "rho": [POSITIVE_OR_INFINITE, "array-like", AUTO],
         "divergence": [StrOptions(set(DIVERGENCES))],
+        "debias": ["boolean"],
         "tol": [POSITIVE],
         "warm_start": ["boolean"],
         "device": [DEVICE],
     }
 
+    _absent_when_stored: ClassVar = {"debias": False}
+
     def __init__(
         self,
         epsilon: float | str = "auto",
         *,
-        rho: float | tuple[float, float] = np.inf,
+        rho: float | tuple[float, float] | str = np.inf,
         divergence: str = "kl",
+        debias: bool = True,
         reference: str | None = None,
         tol: float = 1e-6,
         max_iter: int = 100_000,
@@ -119,6 +137,7 @@ class SinkhornUOT(BaseMap):
         self.epsilon = epsilon
         self.rho = rho
         self.divergence = divergence
+        self.debias = debias
         self.reference = reference
         self.tol = tol
         self.max_iter = max_iter
@@ -127,8 +146,8 @@ class SinkhornUOT(BaseMap):
         self.verbose = verbose
         self.device = device
 
-    def _penalties(self) -> tuple[str, tuple[float, float]]:
-        return self.divergence, check_rho(self.rho)
+    def _calibrated(self) -> BaseMap | None:
+        return clone(self).set_params(tol=1e-3) if self.debias else None
 
     def _source_epsilon(self) -> float:
         return self.epsilon_ / self._frame.unit
@@ -149,13 +168,14 @@ class SinkhornUOT(BaseMap):
             start=start,
             device=self.device,
         )
+        if self.debias:
+            solution = debias(problem, prune(problem, solution), self.device)
         return solution, self.tol
 
     def _backward(self, y: Array) -> Array:
-        plan, epsilon = self._solution.plan, self._source_epsilon()
-        assert isinstance(plan, GibbsMatrix)
-        means = softmax_rows(y, plan.u, plan.row_bias, plan.u, device=self._device)[1]
-        return epsilon * means
+        solution, epsilon = self._solution, self._source_epsilon()
+        inverse = solution.inverse or backward_potential(solution.plan, epsilon)
+        return inverse.gradient(y, self._device)
 
 
 def default_epsilon(problem: Problem) -> float:

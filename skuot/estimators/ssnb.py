@@ -14,6 +14,7 @@ from skuot.estimators._base.map import in_batches
 from skuot.pairwise.products import half_squared_norm
 from skuot.potentials.interpolant import Interpolant
 from skuot.solvers.frame import Frame
+from skuot.solvers.outliers import draw_in
 from skuot.solvers.problem import Problem
 from skuot.solvers.solution import Solution, Start
 from skuot.solvers.ssnb.solve import solve_nearest_brenier
@@ -57,6 +58,8 @@ class SSNB(ConvexMap):
     ----------
     strong_convexity_ : float
         The λ that was used.
+    calibration_ : float
+        Always 1: this map is not rescaled for ``reference="normal"``.
     plan_ : Plan of shape (n_source, n_target)
         The optimal plan from the moved source to the target.
     cost_ : float
@@ -109,17 +112,26 @@ class SSNB(ConvexMap):
         self, problem: Problem, frame: Frame, progress: Progress, start: Start | None
     ) -> tuple[Solution, float]:
         function_class = self._convex_class(problem, frame)
-        solution = solve_nearest_brenier(problem, function_class, self.tol, progress)
+        drawn = draw_in(problem, function_class)
+        solution = solve_nearest_brenier(drawn, function_class, self.tol, progress)
         assert (
             isinstance(solution.potential, Interpolant) and solution.costs is not None
         )
         self.history_ = frame.target_scale**2 * solution.costs
         x, a = problem.source.points, problem.source.weights
         y, b = problem.target.points, problem.target.weights
-        images = solution.potential.images
-        # The frame's constant is right for a map onto y. The images spread differently.
-        spreads = a @ half_squared_norm(images) - b @ half_squared_norm(y)
-        cost = a @ half_squared_norm(x - images) + (frame.slope - 1) * spreads
+        images, far = (
+            solution.potential.images.copy(),
+            (x != drawn.source.points).any(axis=1),
+        )
+        if far.any():
+            images[far] = solution.potential.gradient(x[far])
+
+        def constant(points: Array, weights: Array) -> Array:
+            return weights @ (frame.target_offsets(points) - half_squared_norm(points))
+
+        # The frame's constant is right for a map onto y, but the images lie elsewhere.
+        cost = a @ half_squared_norm(x - images) + constant(images, a) - constant(y, b)
         return replace(solution, cost=float(cost)), self.tol
 
     def potential_bounds(self, X: ArrayLike) -> tuple[Array, Array]:

@@ -43,6 +43,13 @@ class LogSumExp:
         slopes += self.strong_convexity * x
         return slopes
 
+    def value_and_gradient(self, x: Array, device: str) -> tuple[Array, Array]:
+        """Both, in one pass."""
+        lse, slopes = self._softmax(x, self.slopes, device)
+        quadratic = self.strong_convexity * half_squared_norm(x)
+        values = quadratic + self.epsilon * lse + self.constant
+        return values, slopes + self.strong_convexity * x
+
     def average(self, x: Array, values: Array, device: str = "cpu") -> Array:
         return self._softmax(x, values, device)[1]
 

@@ -28,6 +28,8 @@ from skuot.pairwise.simd import (
 )
 from skuot.pairwise.threads import for_row_ranges
 from skuot.pairwise.tiles import LOG2_E, multiply
+from skuot.potentials.parametric import Linear
+from skuot.potentials.quadratic import Quadratic
 
 
 class Layers(NamedTuple):
@@ -160,16 +162,20 @@ def add_panels(
 
 @dataclass(frozen=True)
 class Networks:
-    """``height`` times the mean of networks at (x - centre) @ basis, plus tilt·x."""
+    """``height`` times the mean of networks at (x - centre) @ basis, plus tilt·x.
+
+    If ``basis`` spans only some directions, ``remainder`` is a quadratic in the others.
+    """
 
     members: tuple[Layers, ...]
     centre: Array
     basis: Array
     height: float
     tilt: Array
+    remainder: Quadratic | None = None
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
-        d, points = x.shape[1], pack((x - self.centre) @ self.basis)
+        d, points = self.basis.shape[1], pack((x - self.centre) @ self.basis)
         sums = np.zeros((len(points), d + 1, points.shape[2]))
 
         def task(worker: int, start: int, stop: int) -> None:
@@ -180,5 +186,6 @@ class Networks:
         size = sum(array.size for layers in self.members for array in layers)
         for_row_ranges(task, len(points), 4 * size * points.shape[2])
         means = unpack(sums, len(x)) * (self.height / len(self.members))
-        values = means[:, d] + np.einsum("ij,j->i", x, self.tilt)
-        return values, means[:, :d] @ self.basis.T + self.tilt
+        remainder = self.remainder or Quadratic.zero(x.shape[1])
+        values, gradients = Linear(remainder, self.tilt)(x)
+        return values + means[:, d], gradients + means[:, :d] @ self.basis.T

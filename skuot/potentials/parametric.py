@@ -1,7 +1,7 @@
 """A quadratic plus a smooth convex function that has no piece for each target."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,16 +23,33 @@ class Partners(Protocol):
 
 
 @dataclass(frozen=True)
+class Linear:
+    """The potential of a linear map: x·matrix(x) / 2 + tilt·x."""
+
+    matrix: Quadratic
+    tilt: Array
+
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        gradients = self.matrix(x) + self.tilt
+        return np.einsum("ij,ij->i", x, gradients + self.tilt) / 2, gradients
+
+
+@dataclass(frozen=True)
 class Parametric:
     """f(x) = λ q(x) + g(x) + constant."""
 
     strong_convexity: float
     function: Smooth
     """g."""
-    stretch: Array
-    """A positive definite guess of f's Hessian; x @ stretch guesses its gradient."""
+    stretch: Quadratic
+    """A positive definite guess of f's Hessian."""
     constant: float = 0.0
     partners: Partners | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(stretch := state["stretch"], np.ndarray):  # Format 1
+            state = state | {"stretch": Quadratic.of(stretch)}
+        vars(self).update(state)
 
     def value(self, x: Array, device: str = "cpu") -> Array:
         quadratic = self.strong_convexity * half_squared_norm(x)
@@ -53,29 +70,52 @@ class Parametric:
         device: str = "cpu",
         start: Array | None = None,
     ) -> tuple[Array, Array]:
-        d, curvature = y.shape[1], extra.affine(1.0, self.strong_convexity)
-        whiten, root = curvature.power(-0.5), curvature.power(0.5)
-        guess = root(root(np.linalg.inv(self.stretch + extra(np.eye(d)))).T)
-
-        def whitened(x: Array) -> tuple[Array, Array]:
-            values, gradients = self.function(whiten(x))
-            return values, whiten(gradients)
-
-        centres, smooth = whiten(y), np.empty(len(y))
-        x = centres @ guess if start is None else root(start)
-        for rows in np.array_split(np.arange(len(y)), 1 + y.size // _BATCH_ENTRIES):
-            x[rows], smooth[rows], left = descend_together(
-                whitened,
-                centres[rows],
-                x[rows],
-                tolerance,
-                lambda gradients: gradients @ guess,
-                _MOST_PASSES,
+        curvature, hessian = (
+            extra.affine(1.0, self.strong_convexity),
+            self.stretch.plus(extra),
+        )
+        start = hessian.power(-1.0)(y) if start is None else start
+        values, x, unfinished = climb_to_conjugate(
+            self.function, curvature, hessian, y, start, tolerance, _MOST_PASSES
+        )
+        if unfinished:
+            raise ValueError(
+                "The potential's curvature varies too widely to find its "
+                "conjugate. Raise strong_convexity, or use model='max-affine'."
             )
-            if left.size:
-                raise ValueError(
-                    "The potential's curvature varies too widely to find its "
-                    "conjugate. Raise strong_convexity, or use model='max-affine'."
-                )
-        values = np.einsum("ij,ij->i", x, centres - x / 2) - smooth - self.constant
-        return values, whiten(x)
+        return values - self.constant, x
+
+
+def climb_to_conjugate(
+    function: Smooth,
+    curvature: Quadratic,
+    hessian: Quadratic,
+    y: Array,
+    start: Array,
+    tolerance: float,
+    most_passes: int,
+) -> tuple[Array, Array, int]:
+    """sup x·y - function(x) - x·curvature(x) / 2, its x, and how many rows fell short.
+
+    ``hessian`` guesses that of the function and the curvature together.
+    """
+    whiten, root = curvature.power(-0.5), curvature.power(0.5)
+    inverse = hessian.power(-1.0)
+
+    def whitened(x: Array) -> tuple[Array, Array]:
+        values, gradients = function(whiten(x))
+        return values, whiten(gradients)
+
+    def precondition(gradients: Array) -> Array:
+        return root(inverse(root(gradients)))
+
+    centres, smooth, x, unfinished = whiten(y), np.empty(len(y)), root(start), 0
+    for rows in np.array_split(
+        np.arange(len(y)), min(1 + y.size // _BATCH_ENTRIES, len(y))
+    ):
+        x[rows], smooth[rows], left = descend_together(
+            whitened, centres[rows], x[rows], tolerance, precondition, most_passes
+        )
+        unfinished += left.size
+    values = np.einsum("ij,ij->i", x, centres - x / 2) - smooth
+    return values, whiten(x), unfinished

@@ -1,6 +1,7 @@
 """Quadratic forms, and the one that is optimal between two Gaussians."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,11 +26,32 @@ class Quadratic:
         """The zero matrix."""
         return cls(np.empty((d, 0)), np.empty(0), 0.0)
 
+    @classmethod
+    def of(cls, matrix: Array) -> "Quadratic":
+        """From a dense symmetric matrix."""
+        values, axes = np.linalg.eigh(matrix)
+        return cls(axes, values, float(values.mean()))
+
+    def clip(self, least: float, most: float = np.inf) -> "Quadratic":
+        """The matrix with its eigenvalues clipped."""
+        rest = float(max(min(self.rest, most), least))
+        return Quadratic(
+            self.axes, np.maximum(np.minimum(self.values, most), least), rest
+        )
+
     def affine(self, factor: float, shift: float) -> "Quadratic":
         """factor * self + shift * identity."""
         return Quadratic(
             self.axes, factor * self.values + shift, factor * self.rest + shift
         )
+
+    def plus(self, other: "Quadratic") -> "Quadratic":
+        """The sum of two matrices."""
+        if not other.values.size:
+            return self.affine(1.0, other.rest)
+        span = np.linalg.qr(np.hstack([self.axes, other.axes])).Q
+        values, turn = np.linalg.eigh((self(span.T) + other(span.T)) @ span)
+        return Quadratic(span @ turn, values, self.rest + other.rest)
 
     def power(self, exponent: float) -> "Quadratic":
         """A power of the matrix, which must be positive definite."""
@@ -39,8 +61,26 @@ class Quadratic:
         """The matrix applied to each row."""
         if not self.values.size:
             return self.rest * points
+        if len(self.values) == len(self.axes):
+            return (points @ self.axes * self.values) @ self.axes.T
         along = (points @ self.axes) * (self.values - self.rest)
         return self.rest * points + along @ self.axes.T
+
+
+class LinearMap(NamedTuple):
+    """x -> target_mean + matrix (x - source_mean)."""
+
+    source_mean: Array
+    target_mean: Array
+    matrix: Quadratic
+
+    def __call__(self, x: Array) -> Array:
+        return self.target_mean + self.matrix(x - self.source_mean)
+
+    @property
+    def inverse(self) -> "LinearMap":
+        """The map back."""
+        return LinearMap(self.target_mean, self.source_mean, self.matrix.power(-1.0))
 
 
 def _root(centred: Array, shares: Array, d: int, ridge: float) -> tuple[Array, ...]:
@@ -53,6 +93,16 @@ def _root(centred: Array, shares: Array, d: int, ridge: float) -> tuple[Array, .
         variances > FLAT / _RIDGE * flat, ridge * mean, flat
     )
     return axes, np.sqrt(variances), np.sqrt(flat)
+
+
+def stretch_between(source: Array, target: Array) -> tuple[Array, Array]:
+    """The eigenvalues and axes of the map between covariances S Sᵀ and T Tᵀ.
+
+    It is S⁻ᵀ (Sᵀ T Tᵀ S)^½ S⁻¹.
+    """
+    turn, singular, _ = np.linalg.svd(source.T @ target)
+    half = np.linalg.solve(source.T, turn * np.sqrt(singular))
+    return np.linalg.eigh(half @ half.T)
 
 
 def gaussian_map(
@@ -70,11 +120,9 @@ def gaussian_map(
         x, y = x @ span, y @ span
     source_axes, source_roots, source_flat = _root(x, a, d, ridge)
     target_axes, target_roots, target_flat = _root(y, b, d, ridge)
-    # With covariances S Sᵀ and T Tᵀ, A = S⁻ᵀ (Sᵀ T Tᵀ S)^½ S⁻¹.
-    cross = (source_axes * source_roots).T @ (target_axes * target_roots)
-    turn, singular, _ = np.linalg.svd(cross)
-    half = (source_axes / source_roots) @ (turn * np.sqrt(singular))
-    values, axes = np.linalg.eigh(half @ half.T)
+    values, axes = stretch_between(
+        source_axes * source_roots, target_axes * target_roots
+    )
     rest = float(target_flat / source_flat)
     values = np.maximum(values, 1e-6 * rest)
     axes = axes if span is None else span @ axes

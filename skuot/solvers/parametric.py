@@ -1,119 +1,92 @@
-"""What the parametric solvers share: their start, and the solution that they make."""
+"""What the parametric solvers share: their data, their start and their solution."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
-from skuot._progress import Progress
-from skuot._sample import effective_size
+from skuot._sample import weighted_quantiles
 from skuot._typing import Array
-from skuot.divergences import make_divergence
-from skuot.pairwise.products import half_squared_norm
-from skuot.plans import GibbsMatrix
 from skuot.potentials.parametric import Parametric
-from skuot.potentials.quadratic import Quadratic, gaussian_map
-from skuot.solvers.entropic.reweighting import shares_at
-from skuot.solvers.entropic.solve import solve_entropic
+from skuot.potentials.quadratic import LinearMap, Quadratic
+from skuot.solvers.entropic.lazy_plan import LazyEntropicPlan
+from skuot.solvers.entropic.reweighting import RoughFit, shares_at
+from skuot.solvers.gaussian import shrunk_gaussian_map
 from skuot.solvers.marginals import SemiDualTerms
 from skuot.solvers.problem import Problem, Side
-from skuot.solvers.solution import Solution, require_mass
+from skuot.solvers.solution import MassCeiling, Solution, require_mass
 
-_STEEPEST = 1e4
-_PLAN_EPSILON = 0.01
-_PLAN_TOLERANCE = 1e-6
-
-
-@dataclass(frozen=True)
-class LazyEntropicPlan:
-    """The entropic plan from a map's images to the targets, solved on first use.
-
-    Its marginals are the masses that the potential moves. It costs a pass over all
-    pairs, which the fit itself does not.
-    """
-
-    images: Array
-    sent: Array
-    targets: Array
-    received: Array
-    log_mass: float
-
-    def _standard(self, images: Array) -> Array:
-        """Centred and of unit length, as the solver expects. The plan is the same."""
-        mean = self.sent @ self.images
-        squares = 2 * half_squared_norm(self.images - mean)
-        # If one image has nearly all the mass, the others must still be within reach.
-        variance = max(self.sent @ squares, squares.max() / 1e4, 1e-12)
-        return (images - mean) / np.sqrt(variance)
-
-    @cached_property
-    def _solution(self) -> Solution:
-        hard, images = make_divergence("kl", np.inf), self._standard(self.images)
-        sides = (
-            Side(points, shares, half_squared_norm(points), hard)
-            for points, shares in ((images, self.sent), (self.targets, self.received))
-        )
-        settings = _PLAN_EPSILON, 0.0, _PLAN_TOLERANCE, Progress(100_000)
-        solution = solve_entropic(Problem(*sides), *settings)
-        if solution.error > _PLAN_TOLERANCE:
-            raise ArithmeticError(
-                "The plan from the images to the target did not converge."
-            )
-        return solution
-
-    @property
-    def _matrix(self) -> GibbsMatrix:
-        plan = self._solution.plan
-        assert isinstance(plan, GibbsMatrix)
-        return replace(plan, row_bias=plan.row_bias + self.log_mass)
-
-    @property
-    def T(self) -> GibbsMatrix:
-        return self._matrix.T
-
-    def __matmul__(self, values: Array) -> Array:
-        return self._matrix @ values
-
-    def take(self, rows: Array, columns: Array) -> Array:
-        """The dense matrix of these rows and columns."""
-        return self._matrix.take(rows, columns)
-
-    def average(self, images: Array, values: Array) -> Array:
-        """The mean of per-target ``values`` over the partners of each image."""
-        return self._solution.potential.average(self._standard(images), values)
+_STEEPEST, _ENOUGH_POINTS = 1e4, 2000
+_DECILES = np.arange(1, 10) / 10
 
 
-def linear_map(
-    x: Array, a: Array, y: Array, b: Array
-) -> tuple[Array, Array, Quadratic]:
-    """The Gaussian map's means and matrix, with a ridge only if points are few."""
-    ridge = 1e-3 * min(2 * x.shape[1] / effective_size(a, b), 1) ** 4
-    source_mean, target_mean, matrix = gaussian_map(x, a, y, b, ridge)
-    if len(y) == 1 < len(x):  # The map is constant, but the matrix must be invertible.
-        matrix = matrix.affine(0.0, 1e-3)
-    return source_mean, target_mean, matrix
-
-
-def first_stretch(
-    problem: Problem, a: Array, b: Array, least: float
-) -> tuple[Array, Array, Quadratic]:
-    """The Gaussian map for these weights, as a start: no stretch is below ``least``."""
-    x, y = problem.source.points, problem.target.points
-    source_mean, target_mean, matrix = linear_map(x, a, y, b)
-    values, axes = np.linalg.eigh(matrix(np.eye(x.shape[1])))
+def first_stretch(source: Side, target: Side, least: float) -> LinearMap:
+    """The linear map, as a start: no stretch is below ``least``."""
+    linear = shrunk_gaussian_map(source, target)
     # Nearly all the weight on one source would stretch the others without limit.
-    values = np.maximum(np.minimum(values, _STEEPEST), least)
-    return source_mean, target_mean, Quadratic(axes, values, least)
+    return linear._replace(matrix=linear.matrix.clip(least, _STEEPEST))
 
 
 def least_stretch(problem: Problem) -> float:
-    """The least eigenvalue of the Gaussian map."""
-    source, target = problem.source, problem.target
-    matrix = linear_map(source.points, source.weights, target.points, target.weights)[2]
-    return float(matrix.values.min())
+    """An estimate of the least factor by which the map stretches any direction."""
+    if not problem.hard:
+        problem = problem.thinned(_ENOUGH_POINTS)
+    sides = problem.matched(*RoughFit.of(problem)[:2])
+    matrix = shrunk_gaussian_map(*sides).matrix
+    axes, values, rest = matrix.axes, matrix.values, matrix.rest
+    if len(values) < len(axes) and rest <= values.min(initial=rest):
+        return rest
+    # A gap in the target widens its variance, but not the steps between its deciles.
+    before, after = (
+        np.diff(
+            weighted_quantiles(s.points @ axes[:, values.argmin()], s.weights, _DECILES)
+        )
+        for s in sides
+    )
+    steps = after[before > 0] / before[before > 0]
+    return float(min(values.min(), 2 * np.median(steps) if steps.size else np.inf))
 
 
-def duals(
+def _allowance(excess: Array, masses: Array, rho: float) -> float:
+    """How far a potential may be above a rough one before its masses are doubted."""
+    low, middle, high = weighted_quantiles(excess, masses, np.array([0.16, 0.5, 0.84]))
+    return float(middle + np.clip(1.5 * (high - low), rho, 4 * rho))
+
+
+def conclude(
+    problem: Problem,
+    potential: Parametric,
+    rough: RoughFit | None,
+    error: float,
+    duals: tuple[Array, Array] | None = None,
+) -> Solution:
+    """The solution that a potential makes. ``duals`` are its f - q and f* - q.
+
+    Far from the mass that it was fitted to, a potential may ask for any mass at all,
+    and that would rescale every other. So none may be far above that of the rough fit.
+    """
+    source, target, ceiling = problem.source, problem.target, None
+    r, t = duals or find_duals(problem, potential, 1e-4, None)[:2]
+    if rough and rough.potential is not None and not source.hard:
+        ceiling = MassCeiling(rough.potential, source.divergence, 0.0)
+        level = ceiling(source.points, source.offsets)
+        allowance = _allowance(r - level, rough.sent, source.divergence.rho)
+        r = np.minimum(r, level + allowance)
+    if rough and rough.columns is not None and not target.hard:
+        most = _allowance(t - rough.columns, rough.received, target.divergence.rho)
+        t = np.minimum(t, rough.columns + most)
+    terms = SemiDualTerms(problem)
+    a, b, balance = shares_at(terms, r, t)
+    require_mass(balance.log_mass - terms.rows.log_total)
+    if ceiling is not None:
+        ceiling = replace(ceiling, allowance=allowance + balance.shift)
+    images = potential.gradient(source.points)
+    plan = LazyEntropicPlan.of(images, a, target.points, b, balance.log_mass)
+    potential = replace(potential, constant=balance.shift, partners=plan)
+    cost = -terms.semi_dual(r, t, balance.shift)
+    return Solution(potential, plan, cost, error, ceiling=ceiling)
+
+
+def find_duals(
     problem: Problem, potential: Parametric, tolerance: float, start: Array | None
 ) -> tuple[Array, Array, Array]:
     """f - q at the sources, f* - q at the targets, and the targets' preimages."""
@@ -122,16 +95,3 @@ def duals(
     values, preimages = potential.conjugate(target.points, zero, tolerance, start=start)
     r = potential.value(source.points) - source.offsets
     return r, values - target.offsets, preimages
-
-
-def conclude(
-    problem: Problem, potential: Parametric, r: Array, t: Array, error: float
-) -> Solution:
-    """The solution that a potential makes, given its ``duals``."""
-    marginals = SemiDualTerms(problem)
-    a, b, balance = shares_at(marginals, r, t)
-    require_mass(balance.log_mass - marginals.rows.log_total)
-    images = potential.gradient(problem.source.points)
-    plan = LazyEntropicPlan(images, a, problem.target.points, b, balance.log_mass)
-    potential = replace(potential, constant=balance.shift, partners=plan)
-    return Solution(potential, plan, -marginals.semi_dual(r, t, balance.shift), error)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from skuot._typing import Array
+from skuot.divergences import Divergence
 from skuot.plans import Matrix
 from skuot.potentials.base import Potential
+from skuot.potentials.log_sum_exp import LogSumExp
 
 _LEAST_LOG_MASS = -650.0
 
@@ -24,6 +26,23 @@ class Start:
 
 
 @dataclass(frozen=True)
+class MassCeiling:
+    """The most that f - q may be when it sets a mass, from an entropic potential.
+
+    A parametric f is arbitrary away from the mass that it moves.
+    """
+
+    entropic: LogSumExp
+    divergence: Divergence
+    allowance: float
+
+    def __call__(self, x: Array, offsets: Array) -> Array:
+        excess, epsilon = self.entropic.value(x) - offsets, self.entropic.epsilon
+        excess -= epsilon * self.divergence.log_ratio(excess, epsilon)
+        return excess + self.allowance
+
+
+@dataclass(frozen=True)
 class Solution:
     """A fitted potential and its plan."""
 
@@ -37,6 +56,13 @@ class Solution:
     """A certified bound on the error of ``cost``."""
     costs: Array | None = None
     """``cost`` after each iteration, where the solver evaluates it."""
+    inverse: Potential | None = None
+    """The potential of the map back, if that is not the conjugate."""
+    dual: Potential | None = None
+    """What sets the masses, if ``potential`` does not."""
+    chance_cost: float = 0.0
+    """What f - q owes to sampling noise alone, which should cost no mass."""
+    ceiling: MassCeiling | None = None
 
 
 def require_mass(log_mass: float) -> None:

@@ -47,7 +47,7 @@ def pose_map(model, rng):
     given, changes = model.get_params(), {}
     if given.get("epsilon"):
         changes["epsilon"] = cost * 10 ** rng.uniform(-5, 0)
-    if given.get("rho", np.inf) < np.inf:
+    if given.get("rho", np.inf) not in (np.inf, "auto"):
         rho = cost * 10.0 ** rng.choice([-3, -2, -1, -1, 0, 0, 1, 3, 6], 2)
         pairs = rho[[0, 0]], rho, (rho[0], np.inf), (np.inf, rho[1])
         changes["rho"] = tuple(map(float, pairs[rng.integers(4)]))
@@ -61,6 +61,8 @@ def pose_map(model, rng):
     if given.get("lipschitz", np.inf) < np.inf:
         changes["lipschitz"] = scale * 10 ** rng.uniform(-0.5, 1)
         origin = 0  # The bound is about the origin.
+    if "debias" in given:
+        changes["debias"] = bool(rng.integers(2))
     model.set_params(**changes)
     keywords = {"sample_weight": weights(n, rng), "target_weight": weights(m, rng)}
     return X + origin, y + origin, keywords
@@ -70,14 +72,18 @@ def map_error(model, X, y, sample_weight, target_weight):
     """The plan's marginals, and where it sends the sources on average."""
     if not hasattr(model, "plan_"):
         return 0.0
-    plan, rho = model.plan_, np.broadcast_to(getattr(model, "rho", np.inf), 2)
+    plan, rho = model.plan_, np.broadcast_to(getattr(model, "rho_", np.inf), 2)
     a, b = (
         np.full(len(rows), 1 / len(rows)) if given is None else given
         for rows, given in ((X, sample_weight), (y, target_weight))
     )
     if min(rho) == np.inf:
         a, b = a / a.sum(), b / b.sum()
-    errors = [np.abs(plan.sum(axis=1) - a * model.mass(X)).sum()]
+    a = a * b.sum() if sample_weight is None else a
+    b = b * a.sum() if target_weight is None else b
+    # Debiasing gives back the mass that the plan loses to sampling noise.
+    refunded = getattr(model, "debias", False) and max(rho) < np.inf
+    errors = [0.0 if refunded else np.abs(plan.sum(axis=1) - a * model.mass(X)).sum()]
     if rho[1] == np.inf:
         errors.append(np.abs(plan.sum(axis=0) - b).sum())
     return max(errors) / plan.sum()

@@ -20,7 +20,7 @@ every_kind = pytest.mark.parametrize("kind", KINDS)
 
 def build(kind, epsilon, **settings):
     if kind == "sinkhorn":
-        return SinkhornUOT(epsilon, **settings)
+        return SinkhornUOT(epsilon, **settings, debias=False)
     return SemiDualUOT(0.5, epsilon=epsilon if kind == "smoothed" else 0, **settings)
 
 
@@ -34,7 +34,8 @@ def true_cost(kind, X, Y, a, b, rho, epsilon):
 def test_a_far_target_takes_no_mass_from_the_rest(kind, rng):
     X, Y = rng.normal(size=(50, 3)), rng.normal(size=(41, 3))
     Y[-1], weights = 30, np.full(41, 1 / 40)
-    model = build(kind, 0.3, rho=(1, 2)).fit(X, Y, target_weight=weights)
+    model = build(kind, 0.3, rho=(1, 2))
+    model.fit(X, Y, sample_weight=np.full(50, 1 / 50), target_weight=weights)
     # The smoothed potential averages over the targets, so their total weight counts.
     clean = build(kind, 0.3, rho=(1, 2)).fit(X, Y[:-1])
     assert_allclose(
@@ -193,3 +194,9 @@ def test_a_drifting_constant_leaves_the_plan_its_marginals(constant, rng):
     model._solution.start.columns[:] += constant
     plan = model.fit(X, Y, target_weight=[1, 1e-20]).plan_
     assert_allclose(plan.sum(axis=1), 0.2, rtol=1e-5)
+
+
+def test_a_mass_that_overflows_is_refused(rng):
+    X, Y = rng.normal(size=(2, 20, 2))
+    with pytest.raises(ValueError, match="overflows"):
+        SemiDualUOT(50.0, epsilon=0.1, rho=1e-3).fit(X, Y)

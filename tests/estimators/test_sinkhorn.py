@@ -47,7 +47,9 @@ def test_approaches_the_gaussian_closed_form(rng):
     slope, x = (np.sqrt(0.5**2 + 16) - 0.5) / 2, np.linspace(-1.5, 1.5, 30)[:, None]
 
     def error(n):
-        model = SinkhornUOT(0.5).fit(rng.normal(size=(n, 1)), rng.normal(3, 2, (n, 1)))
+        model = SinkhornUOT(0.5, debias=False).fit(
+            rng.normal(size=(n, 1)), rng.normal(3, 2, (n, 1))
+        )
         return np.abs(model.transform(x) - 3 - slope * x).mean()
 
     small, large = (np.mean([error(n) for _ in range(4)]) for n in (60, 6000))
@@ -58,7 +60,7 @@ def test_approaches_the_gaussian_closed_form(rng):
 def test_plan_cost_and_maps_agree(seed, rho, epsilon):
     X, Y, a, b = random_problem(seed, 2)
     b = b**4
-    model = SinkhornUOT(epsilon, rho=rho, tol=1e-9)
+    model = SinkhornUOT(epsilon, rho=rho, debias=False, tol=1e-9)
     plan = model.fit(X, Y, sample_weight=a, target_weight=b).plan_.toarray()
     primal = entropic_objective(plan, X, Y, a, b, rho, epsilon)
     assert model.cost_ == pytest.approx(primal, rel=1e-6)
@@ -76,7 +78,9 @@ def test_map_is_right_where_little_mass_is_left(share):
     X, Y, a, b = random_problem(3, 4, 25, 20)
     cost = q(X[:, None] - Y).mean()
     rho, epsilon = (share * cost, 2 * share * cost), 0.05 * cost
-    model = SinkhornUOT(epsilon, rho=rho).fit(X, Y, sample_weight=a, target_weight=b)
+    model = SinkhornUOT(epsilon, rho=rho, debias=False).fit(
+        X, Y, sample_weight=a, target_weight=b
+    )
     log_plan = plain_sinkhorn(X, Y, a, b, rho, epsilon)
     assert_allclose(model.transform(X), softmax(log_plan, axis=1) @ Y, atol=1e-3)
 

@@ -5,15 +5,30 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skuot._sample import inliers
 from skuot._typing import Array
 from skuot._validation import AUTO, POSITIVE, POSITIVE_OR_INFINITE
 from skuot.estimators._base.map import BaseMap, in_batches
-from skuot.potentials.quadratic import Quadratic, gaussian_map
+from skuot.potentials.quadratic import Quadratic
 from skuot.solvers.frame import Frame
+from skuot.solvers.parametric import least_stretch
 from skuot.solvers.problem import Problem
 from skuot.solvers.qp.program import ConvexClass
 
-_LEAST_AUTO = 0.02
+# A piecewise map with a smaller λ is slow to fit, and no more accurate.
+_LEAST_STRETCH = 0.04
+
+
+def piecewise_stretch(problem: Problem, frame: Frame) -> float:
+    """The least stretch, in the caller's units, from which a piecewise map takes λ."""
+    stretch, source = (
+        frame.slope * max(least_stretch(problem), _LEAST_STRETCH),
+        problem.source,
+    )
+    if source.hard or inliers(source.points, source.weights).all():
+        return stretch
+    # With λ above 1, f - q would be vast at the outlier, and so would its mass.
+    return min(stretch, 1.0)
 
 
 class ConvexMap(BaseMap):
@@ -32,11 +47,7 @@ class ConvexMap(BaseMap):
     ) -> ConvexClass:
         """Resolve λ, and move the constraints on the potential to the frame."""
         if isinstance(self.strong_convexity, str):
-            source, target = problem.source, problem.target
-            _, _, linear = gaussian_map(
-                source.points, source.weights, target.points, target.weights
-            )
-            least = frame.slope * max(linear.values.min() / 2, _LEAST_AUTO)
+            least = piecewise_stretch(problem, frame) / 2
             strong_convexity = min(float(least), self.smoothness / 2)
         else:
             strong_convexity = float(self.strong_convexity)
@@ -77,7 +88,7 @@ class ConvexMap(BaseMap):
         ndarray of shape (n_samples,)
             The supremum over x of x·y - potential(x), for each row y.
         """
-        rows, frame = self._read(X, images=True), self._frame
+        rows, frame = self._read(X, images=True), self._output_frame()
         return in_batches(
             lambda y: frame.conjugate(y, self._conjugate(frame.target(y))[0]), rows
         )

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,15 +16,19 @@ from skuot._progress import Progress
 from skuot._sample import Sample
 from skuot._sklearn import StrOptions, check_n_features
 from skuot._typing import Array
-from skuot._validation import COUNT, check_domain
+from skuot._validation import COUNT, check_domain, check_rho
 from skuot.estimators._base.estimator import Estimator
 from skuot.estimators._base.fitting import all_or_nothing, track, warn_if_unconverged
 from skuot.estimators._input.samples import read_samples
 from skuot.pairwise import usable_device
 from skuot.plans import Plan
-from skuot.solvers.frame import Frame, pose
+from skuot.potentials.base import Potential
+from skuot.solvers.auto_rho import choose_rho
+from skuot.solvers.calibration import calibrate
+from skuot.solvers.entropic.debiasing import refund
+from skuot.solvers.frame import Frame, pose, pose_in
 from skuot.solvers.problem import Problem
-from skuot.solvers.scoring import held_out_score
+from skuot.solvers.scoring import HeldOut
 from skuot.solvers.solution import Solution
 
 # Farther out, in units of the sample's spread, squared distances can overflow.
@@ -44,6 +50,7 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         "verbose": ["verbose"],
     }
     max_iter: int
+    reference: str | None
 
     @abstractmethod
     def _solve(
@@ -55,9 +62,32 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
     def _backward(self, y: Array) -> Array:
         """The inverse map, in the frame."""
 
-    def _penalties(self) -> tuple[str, tuple[float, float]]:
+    def _penalties(
+        self, source: Sample, target: Sample
+    ) -> tuple[str, tuple[float, float]]:
         """The divergence, and its strength on each side."""
-        return "kl", (np.inf, np.inf)
+        if not hasattr(self, "rho"):
+            return "kl", (np.inf, np.inf)
+        given = (
+            choose_rho(source, target, self.divergence)
+            if isinstance(self.rho, str)
+            else self.rho
+        )
+        pair = check_rho(given)
+        self.rho_ = pair[0] if np.isscalar(given) else pair
+        return self.divergence, pair
+
+    def _calibrated(self) -> "BaseMap | None":
+        """The estimator whose fits scale a map to the normal law, if one may."""
+        return None
+
+    def _output_frame(self) -> Frame:
+        """The fit's frame, with the target's side multiplied by the calibration."""
+        frame, factor = self._frame, self.calibration_
+        if factor == 1:
+            return frame
+        mean, scale = factor * frame.target_mean, factor * frame.target_scale
+        return replace(frame, target_mean=mean, target_scale=scale)
 
     def _source_epsilon(self) -> float:
         """The entropy, in the frame, that softens the source's penalty."""
@@ -87,7 +117,8 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         y : array-like of shape (n_target, n_features), default=None
             The target. Ignored with ``sample_domain`` or ``reference``.
         sample_weight : array-like of shape (n_samples,), default=None
-            The mass of each row of X. Without it each side has total mass 1.
+            The mass of each row of X. A side without weights has the other's total
+            mass, or 1 if neither has any.
         target_weight : array-like of shape (n_target,), default=None
             The mass of each row of y. With ``sample_domain`` it has one entry a row
             of X, and replaces ``sample_weight`` on the target rows.
@@ -100,10 +131,10 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         self
             The fitted estimator.
         """
-        penalties = self._penalties()
         source, target = read_samples(
             self, X, y, sample_weight, target_weight, sample_domain, fitting=True
         )
+        penalties = self._penalties(source, target)
         prepared = self._prepare(source, target, sample_domain)
         frame, problem, constant = pose(source, target, *penalties)
         with track(self, self.max_iter) as progress:
@@ -115,7 +146,24 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         self._source_divergence = problem.source.divergence
         self.plan_ = Plan(solution.plan, source.merge, target.merge)
         self.cost_ = frame.unit * (solution.cost + constant)
+        self.calibration_ = 1.0
+        balanced = problem.hard
+        if self.reference == "normal" and balanced and (model := self._calibrated()):
+            self.calibration_ = calibrate(
+                partial(model._fit_roughly, frame), problem, frame
+            )
         return self
+
+    def _fit_roughly(self, frame: Frame, problem: Problem) -> Potential:
+        return self._solve(problem, frame, Progress(self.max_iter), None)[0].potential
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_solution" in state and "calibration_" not in state:  # Format 1
+            state = state | {"calibration_": 1.0}
+            if "rho" in state:
+                pair = state["_fitted_margins"][1]
+                state["rho_"] = pair[0] if pair[0] == pair[1] else pair
+        super().__setstate__(state)
 
     def _prepare(self, source: Sample, target: Sample, sample_domain: Any) -> Any:
         """What ``_solve`` needs from the caller's samples, which it does not see.
@@ -172,7 +220,7 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         """
 
         def forward(x: Array) -> Array:
-            frame = self._frame
+            frame = self._output_frame()
             moved = self._solution.potential.gradient(frame.source(x), self._device)
             return frame.target_mean + frame.target_scale * moved
 
@@ -193,12 +241,12 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         Returns
         -------
         ndarray of shape (n_samples, n_features)
-            The gradient of the potential's conjugate or, for Sinkhorn, the mean of
-            the sources that reach each point.
+            The gradient of the potential's conjugate or, for Sinkhorn, its own map
+            from the target to the source.
         """
 
         def backward(y: Array) -> Array:
-            frame = self._frame
+            frame = self._output_frame()
             return frame.source_mean + frame.source_scale * self._backward(
                 frame.target(y)
             )
@@ -245,7 +293,9 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         return rows
 
     def potential(self, X: ArrayLike) -> Array:
-        """The convex function whose gradient is :meth:`transform`.
+        """The function whose gradient is :meth:`transform`.
+
+        It is convex, except for Sinkhorn with ``debias=True``.
 
         Parameters
         ----------
@@ -257,7 +307,7 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         ndarray of shape (n_samples,)
             Its values.
         """
-        rows, frame = self._read(X), self._frame
+        rows, frame = self._read(X), self._output_frame()
         value = self._solution.potential.value
         return in_batches(
             lambda x: frame.potential(x, value(frame.source(x), self._device)), rows
@@ -282,9 +332,15 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
             return np.ones(len(rows))
 
         def ratio(x: Array) -> Array:
-            x = self._frame.source(x)
-            values = self._solution.potential.value(x, self._device)
-            excess = values - self._frame.source_offsets(x)
+            x, solution = self._frame.source(x), self._solution
+            offsets, dual = (
+                self._frame.source_offsets(x),
+                solution.dual or solution.potential,
+            )
+            excess = dual.value(x, self._device) - offsets
+            excess = refund(self._source_divergence, excess, solution.chance_cost)
+            if solution.ceiling:
+                excess = np.minimum(excess, solution.ceiling(x, offsets))
             log_ratio = self._source_divergence.log_ratio(
                 excess, self._source_epsilon()
             )
@@ -335,8 +391,9 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         """Minus the semi-dual on held-out samples, given as in :meth:`fit`.
 
         The potential is first blended with a tenth of the Gaussian one between these
-        samples. If ``rho`` is finite, they are reweighted by the mass that an entropic
-        plan between them moves.
+        samples, whose outliers are ignored. If
+        ``rho`` is finite, they are reweighted by the mass that an entropic plan between
+        them moves, and a term is added for how well that ``rho`` suits them.
 
         Parameters
         ----------
@@ -346,18 +403,19 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         Returns
         -------
         float
-            Higher is better. Scores compare across λ, ε, models and estimators, but
-            not across ``rho`` or preprocessing.
+            Higher is better. Scores compare across λ, ε, ``rho``, models and
+            estimators, but not across preprocessing.
         """
         check_is_fitted(self)
         self._require_domain(sample_domain)
         samples = read_samples(
             self, X, y, sample_weight, target_weight, sample_domain, fitting=False
         )
-        potential, penalties = self._solution.potential, self._fitted_margins
-        return held_out_score(
-            potential, self._frame, *samples, *penalties, self._device
+        frame = self._output_frame()
+        held_out = HeldOut(
+            frame, pose_in(frame, *samples, *self._fitted_margins), self._device
         )
+        return held_out.score(self._solution.potential).value
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_solution")

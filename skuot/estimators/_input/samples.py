@@ -1,5 +1,6 @@
 """Read the source and the target from any of the three ways to give them."""
 
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +13,8 @@ from sklearn.utils.validation import validate_data
 from skuot._sample import Sample
 from skuot._sklearn import get_feature_names
 from skuot._typing import Array
-from skuot._validation import check_domain, check_weights
+from skuot._validation import check_aligned, check_domain, check_weights
+from skuot.estimators._input.misuse import check_caller
 
 REFERENCE_SIZE = 512
 _THREE_WAYS = (
@@ -50,6 +52,7 @@ def read_samples(
 ) -> tuple[Sample, Sample]:
     """Validate the arguments of ``fit`` or ``score``."""
     rows = validate_data(estimator, X, dtype=np.float64, reset=fitting)
+    check_aligned(X, sample_weight=sample_weight, sample_domain=sample_domain)
     weights = None
     if sample_weight is not None:
         weights = check_weights(sample_weight, len(rows), "sample_weight")
@@ -61,10 +64,7 @@ def read_samples(
                 "or target_weight."
             )
         target = _sample(_draw_reference(estimator, rows.shape[1], fitting), None)
-        source = _sample(rows, weights)
-        # The law takes the source's mass, so that weights alone destroy none.
-        scaled = target.weights * source.weights.sum()
-        return source, Sample(target.points, scaled, target.merge)
+        return _match_totals(_sample(rows, weights), weights, target, None)
 
     if sample_domain is not None:
         require_routing()
@@ -77,16 +77,31 @@ def read_samples(
             )
         target_weights = weights
         if target_weight is not None:
+            check_aligned(X, target_weight=target_weight)
             target_weights = check_weights(target_weight, len(rows), "target_weight")
-        return (
-            _sample(rows, weights, is_source, "source"),
-            _sample(rows, target_weights, ~is_source, "target"),
-        )
+        source = _sample(rows, weights, is_source, "source")
+        target = _sample(rows, target_weights, ~is_source, "target")
+        return _match_totals(source, weights, target, target_weights)
 
     targets = _check_target(estimator, y, rows.shape[1])
+    if fitting:
+        check_caller(estimator, {"X": rows, "y": targets}, target_weight is not None)
     if target_weight is not None:
+        check_aligned(y, target_weight=target_weight)
         target_weight = check_weights(target_weight, len(targets), "target_weight")
-    return _sample(rows, weights), _sample(targets, target_weight)
+    source, target = _sample(rows, weights), _sample(targets, target_weight)
+    return _match_totals(source, weights, target, target_weight)
+
+
+def _match_totals(
+    source: Sample, source_weights: Any, target: Sample, target_weights: Any
+) -> tuple[Sample, Sample]:
+    """A side without weights takes the other's total, so that no mass is lost."""
+    if source_weights is None and target_weights is not None:
+        source = replace(source, weights=source.weights * target.weights.sum())
+    if target_weights is None and source_weights is not None:
+        target = replace(target, weights=target.weights * source.weights.sum())
+    return source, target
 
 
 def _sample(
@@ -113,6 +128,13 @@ def _check_target(estimator: MapParameters, y: ArrayLike | None, width: int) -> 
         get_feature_names(y),
         getattr(estimator, "feature_names_in_", None),
     )
+    if names is not None and expected is None:
+        raise ValueError(
+            "y has feature names but X has none, so their columns cannot be matched. "
+            "If X "
+            "came through a Pipeline, use skuot.pipeline.make_map_pipeline. Otherwise "
+            "give both samples names, or neither."
+        )
     if names is not None and expected is not None and list(names) != list(expected):
         raise ValueError(
             f"The feature names of y, {list(names)}, must be those of X in the same "

@@ -10,8 +10,9 @@ from sklearn.model_selection import check_cv
 from skuot._sample import Sample
 from skuot._typing import Array
 from skuot._validation import check_domain
+from skuot.estimators._input.misuse import check_fold
 from skuot.model_selection import DomainKFold
-from skuot.solvers.folds import Part, split
+from skuot.solvers.folds import Part, shuffled_split
 
 Splits = list[tuple[Part, Part]]
 """One sample's training and held-out part in each fold."""
@@ -22,7 +23,9 @@ def read_splits(
 ) -> tuple[Splits, Splits]:
     """The source's and the target's. A ``drawn`` target has no rows of the caller's."""
     if isinstance(cv, Integral):
-        return _shuffled(source, int(cv), rng), _shuffled(target, int(cv), rng)
+        return shuffled_split(source, int(cv), rng), shuffled_split(
+            target, int(cv), rng
+        )
     cv, n, m = check_cv(cv), len(source.merge.index), len(target.merge.index)
     if sample_domain is not None:
         is_source = check_domain(sample_domain, n + m)
@@ -36,7 +39,7 @@ def read_splits(
         )
     masks = list(_masks(cv, n))
     if drawn:
-        return _parts(source, masks), _shuffled(target, max(len(masks), 2), rng)[
+        return _parts(source, masks), shuffled_split(target, max(len(masks), 2), rng)[
             : len(masks)
         ]
     if n != m:
@@ -44,14 +47,12 @@ def read_splits(
             f"A splitter divides X and y alike, but they have {n} and {m} rows. Give "
             "cv as a number, or stack the samples and pass sample_domain."
         )
+    rows = {
+        "X": source.points[source.merge.index],
+        "y": target.points[target.merge.index],
+    }
+    check_fold(np.flatnonzero(masks[0][1]) if masks else np.empty(0), rows)
     return _parts(source, masks), _parts(target, masks)
-
-
-def _shuffled(sample: Sample, count: int, rng: Any) -> Splits:
-    # Ranks by distance from the mean depend on neither the rows' order nor the axes.
-    mean = np.average(sample.points, axis=0, weights=sample.weights)
-    ranks = np.argsort(np.argsort(np.linalg.norm(sample.points - mean, axis=1)))
-    return split(sample.weights, rng.permutation(len(ranks))[ranks] % count, count)
 
 
 def _masks(cv: Any, n: int, **metadata: Any) -> Iterator[Array]:

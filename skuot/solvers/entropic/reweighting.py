@@ -1,15 +1,18 @@
 """How much of each point an unbalanced problem transports."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from skuot._progress import Progress
 from skuot._typing import Array
 from skuot.divergences import KullbackLeibler
+from skuot.potentials.log_sum_exp import LogSumExp
 from skuot.solvers.entropic.solve import solve_entropic
 from skuot.solvers.marginals import Balance, SemiDualTerms
 from skuot.solvers.problem import Problem, Side
+from skuot.solvers.solution import Solution
 
 _EPSILON = 0.02
 _PARTNERS = 2000
@@ -29,25 +32,35 @@ def shares_at(
     return a / a.sum(), b / b.sum(), balance
 
 
-def entropic_masses(problem: Problem, device: str = "cpu") -> tuple[Array, Array]:
-    """What an entropic plan moves from each source and to each target."""
-    a, b = problem.source.weights, problem.target.weights
-    if problem.source.hard and problem.target.hard:
-        return a, b
-    progress = Progress(10_000)
-    plan = solve_entropic(problem, _EPSILON, 0, 1e-4, progress, device=device).plan
-    return (plan @ np.ones((len(b), 1)))[:, 0], (plan.T @ np.ones((len(a), 1)))[:, 0]
+def reference_solution(problem: Problem, device: str = "cpu") -> Solution:
+    """Sinkhorn's, at a moderate ε."""
+    return solve_entropic(problem, _EPSILON, 0, 1e-4, Progress(10_000), device=device)
 
 
-def rough_masses(problem: Problem) -> tuple[Array, Array]:
-    """The same in linear time, from a plan of each side to some of the other."""
-    source, target = problem.source, problem.target
-    if max(len(source.points), len(target.points)) <= _PARTNERS:
-        a, b = entropic_masses(problem)
-    else:
-        a = entropic_masses(replace(problem, target=target.thinned(_PARTNERS)))[0]
-        b = entropic_masses(replace(problem, source=source.thinned(_PARTNERS)))[1]
-    return np.maximum(a, 1e-20 * a.max()), np.maximum(b, 1e-20 * b.max())
+class RoughFit(NamedTuple):
+    """About what a problem moves. If it is balanced, only the masses are known."""
+
+    sent: Array
+    received: Array
+    potential: LogSumExp | None = None
+    columns: Array | None = None
+    """f* - q at the targets, up to a constant."""
+
+    @classmethod
+    def of(cls, problem: Problem) -> "RoughFit":
+        """In linear time, from a plan of each side to some of the other."""
+        source, target = problem.source, problem.target
+        if source.hard and target.hard:
+            return cls(source.weights, target.weights)
+        forward = replace(problem, target=target.thinned(_PARTNERS))
+        backward = replace(problem, source=source.thinned(_PARTNERS))
+        first = second = reference_solution(forward)
+        if max(len(source.points), len(target.points)) > _PARTNERS:
+            second = reference_solution(backward)
+        a, b = forward.masses(first.plan)[0], backward.masses(second.plan)[1]
+        assert isinstance(first.potential, LogSumExp) and second.start is not None
+        a, b = np.maximum(a, 1e-20 * a.max()), np.maximum(b, 1e-20 * b.max())
+        return cls(a, b, first.potential, second.start.columns)
 
 
 def surplus(side: Side, masses: Array, dual: Array) -> tuple[Array, Array]:

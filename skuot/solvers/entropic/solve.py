@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from skuot._progress import Progress
+from skuot._sample import inliers
 from skuot._typing import Array
+from skuot.pairwise import nearest
 from skuot.pairwise.products import half_squared_norm
 from skuot.solvers.entropic.anderson import Anderson, Evaluation
 from skuot.solvers.entropic.objective import EntropicObjective
@@ -69,7 +71,23 @@ def _identity(problem: Problem, strong_convexity: float) -> Start:
     """f = q, or f = λq if that is steeper."""
     y, slope = problem.target.points, max(strong_convexity, 1.0)
     t = half_squared_norm(y) / slope - problem.target.offsets
-    return Start(t, y / slope if strong_convexity else None, _COLD_EPSILON)
+    if not strong_convexity:
+        return Start(t, None, _COLD_EPSILON)
+    source, target, preimages = problem.source, problem.target, y / slope
+    if source.hard and target.hard and not (near := inliers(y, target.weights)).all():
+        # Steps would take long to bring a far piece to a far source, so it starts
+        # there, and takes over from the other pieces half way out.
+        far_sources = source.points[~inliers(source.points, source.weights)]
+        if len(far_sources):
+            j = np.flatnonzero(~near)
+            p = far_sources[nearest(y[j], far_sources)]
+            pairings, lengths = np.einsum("ij,ij->i", p, y[j]) / 2, half_squared_norm(p)
+            paired = pairings > np.maximum(
+                strong_convexity * lengths, half_squared_norm(y[j]) / 100
+            )
+            j, p, pairings = j[paired], p[paired], pairings[paired]
+            preimages[j], t[j] = p, pairings - target.offsets[j]
+    return Start(t, preimages, _COLD_EPSILON)
 
 
 def _ladder(epsilon: float, hottest: float, n: int) -> list[tuple[float, int]]:

@@ -43,6 +43,10 @@ class _Repaired:
 def _repair(plan: SparseMatrix, rows: Array | None, columns: Array | None) -> _Repaired:
     """Scale down what exceeds these marginals, and add the rest as a product."""
     entries, sides = plan.entries, ((rows, plan.rows), (columns, plan.columns))
+    if rows is not None:
+        # Mass that a far point lacked would be dear to send anywhere but its own way.
+        sums = np.bincount(plan.rows, entries, len(rows))
+        entries = entries * (rows / np.maximum(sums, rows / 2 + 1e-300))[plan.rows]
     for wanted, index in sides:
         if wanted is not None:
             sums = np.bincount(index, entries, len(wanted))

@@ -15,22 +15,21 @@ from skuot._sample import effective_size
 from skuot._typing import Array
 from skuot.pairwise.threads import for_row_ranges
 from skuot.potentials.network import Layers
+from skuot.potentials.parametric import Parametric
 from skuot.potentials.quadratic import Quadratic
-from skuot.solvers.entropic.reweighting import rough_masses, surplus
-from skuot.solvers.folds import HeldOutMean, Part, split
+from skuot.solvers.entropic.reweighting import RoughFit
+from skuot.solvers.folds import HeldOutMean, Part, split, standard_errors
+from skuot.solvers.gaussian import shrunk_gaussian_map
+from skuot.solvers.network.projection import Projection
 from skuot.solvers.network.trainer import PIECES, RIDGES, Fold, NetworkTrainer
 from skuot.solvers.network.whitening import Whitening
-from skuot.solvers.parametric import LazyEntropicPlan, conclude, duals, linear_map
 from skuot.solvers.problem import Problem, Side
-from skuot.solvers.solution import Solution
 
 # Small samples gain most from more folds, and can afford them.
 _FEW_FOLDS, _MANY_FOLDS, _SMALL = 4, 8, 4000
 _FIRST_CHECK, _FEWEST_STEPS = 16, (250, 2000)
 # In standard errors: how far kinks are rounded, and what gain shows that a map bends.
 _ROUNDING, _SIGNIFICANT = 2.0, 2.0
-# With KL, the logarithm of the most that a target's mass may exceed its rough one by.
-_GREATEST_SURPLUS = 4.0
 
 
 def sampling_tolerance(problem: Problem) -> float:
@@ -50,27 +49,33 @@ def _folds(
     side = Part(order, np.ones(len(order))).side(side)
     hands = np.tile(np.arange(count), (len(order) // count + 1, 1))
     dealt, masses = rng.permuted(hands, axis=1).ravel()[: len(order)], masses[order]
-    return [Fold(side, masses, *parts) for parts in split(masses, dealt, count)]
+    return [
+        Fold(side, masses, *parts)
+        for parts in split(masses, dealt, count, side.repeats)
+    ]
 
 
 def _trainer(
     folds: tuple[Fold, Fold],
-    floor: Array,
-    unit: float,
+    whitening: Whitening,
+    strong_convexity: float,
     groups: int,
     rng: np.random.Generator,
 ) -> NetworkTrainer:
-    """A network that starts at the Gaussian map of its own points."""
-    (x, a), (y, b) = (
-        (fold.side.points[fold.kept.rows].astype(float), fold.kept.of(fold.masses))
-        for fold in folds
+    """A network that starts at the linear map of its own points."""
+    roots, floor = np.sqrt(whitening.stretches), strong_convexity / whitening.stretches
+    source, target = (f.side.take(f.kept.rows, f.kept.of(f.masses)) for f in folds)
+    # Shrinking where the whole sample's map is the identity would leak the fold.
+    source_mean, target_mean, matrix = shrunk_gaussian_map(
+        replace(source, points=source.points / roots),
+        replace(target, points=target.points * roots),
     )
-    source_mean, target_mean, matrix = linear_map(x, a, y, b)
-    values, axes = np.linalg.eigh(matrix(np.eye(len(floor))) - np.diag(floor))
-    root = Quadratic(axes, np.sqrt(np.clip(values, 1e-3, 100)), 0.0)(np.eye(len(floor)))
+    excess = Quadratic.of(matrix(np.diag(1 / roots)) / roots - np.diag(floor))
+    root = excess.clip(1e-3, 100).power(0.5)(np.eye(len(floor)))
+    source_mean, target_mean = source_mean * roots, target_mean / roots
     slope = target_mean - root @ root @ source_mean - floor * source_mean
     return NetworkTrainer(
-        folds, floor.astype(np.float32), unit, groups, root, slope, rng
+        folds, floor.astype(np.float32), whitening.unit, groups, root, slope, rng
     )
 
 
@@ -92,8 +97,12 @@ def _train(
 def _stop_early(
     trainers: list[NetworkTrainer], tol: float, progress: Progress
 ) -> tuple[list[Layers], float]:
-    """The best networks, and the held-out gain over the last half of the steps."""
-    linear, linear_members = best, members = _check(trainers)
+    """The best networks, and the held-out gain over the last half of the steps.
+
+    There are none if the map shows no sign of bending.
+    """
+    best, members = _check(trainers)
+    linear = best
     lowest, steps, goal, gain = [best.value], 0, float(_FIRST_CHECK), np.inf
     fewest = np.clip(trainers[0].count / 5, *_FEWEST_STEPS)
     # Ctrl-C is heard between bursts of steps.
@@ -116,8 +125,9 @@ def _stop_early(
         if steps >= fewest:
             gain = progress.history[-1] = (lowest[-3] - lowest[-1]) / len(trainers)
     # If the map is linear, the networks can only have added noise.
-    nonlinear = linear.value - best.value > _SIGNIFICANT * best.noise(linear)
-    return members if nonlinear else linear_members, gain
+    errors = standard_errors(_SIGNIFICANT, min(f.side.size for f in trainers[0].folds))
+    nonlinear = linear.value - best.value > errors * best.noise(linear)
+    return members if nonlinear else [], gain
 
 
 def _round_kinks(layers: Layers, size: float) -> None:
@@ -133,40 +143,46 @@ def _round_kinks(layers: Layers, size: float) -> None:
 
 def solve_network(
     problem: Problem,
+    rough: RoughFit,
     strong_convexity: float,
     groups: int,
     tol: float,
     progress: Progress,
     seed: int,
-) -> Solution:
-    """The error is the held-out semi-dual's fall over the last half of the steps."""
-    masses, rng = rough_masses(problem), np.random.default_rng(seed)
-    size = effective_size(*masses)
+) -> tuple[Parametric | None, float]:
+    """The potential, unless the linear map is as good, and the error.
+
+    That is the held-out semi-dual's fall over the last half of the steps.
+    """
+    kept = problem.source.relevant(rough.sent), problem.target.relevant(rough.received)
+    problem, masses = (
+        problem.within(*kept),
+        (rough.sent[kept[0]], rough.received[kept[1]]),
+    )
+
+    def weighted() -> tuple[Side, Side]:
+        a, b = (own / own.sum() for own in masses)
+        return replace(problem.source, weights=a), replace(problem.target, weights=b)
+
+    if projection := Projection.of(*weighted(), strong_convexity):
+        problem = projection.project(problem)
+    size, rng = effective_size(*masses), np.random.default_rng(seed)
     count = _MANY_FOLDS if size < _SMALL else _FEW_FOLDS
-    whitening = Whitening.of(problem, *masses, strong_convexity)
+    whitening = Whitening.of(*weighted(), strong_convexity)
     source_folds, target_folds = (
         _folds(side, weights, count, rng)
         for side, weights in zip(whitening.sides(problem), masses, strict=True)
     )
-    floor = strong_convexity / whitening.stretches
     trainers = [
-        _trainer((source, target), floor, whitening.unit, groups, child)
+        _trainer((source, target), whitening, strong_convexity, groups, child)
         for source, target, child in zip(
             source_folds, target_folds, rng.spawn(count), strict=True
         )
     ]
     members, gain = _stop_early(trainers, tol, progress)
+    if not members:
+        return None, gain
     for layers in members:
         _round_kinks(layers, size)
     potential = whitening.potential(members, strong_convexity)
-    r, t, _ = duals(problem, potential, 1e-4, None)
-    if not problem.target.hard:
-        # f* overshoots at a lone target, whose mass would then rescale all the others.
-        excess, width = surplus(problem.target, masses[1], t)
-        t = t - np.maximum(excess - _GREATEST_SURPLUS * width, 0)
-    solution = conclude(problem, potential, r, t, gain)
-    # Under a penalty far stiffer than f is accurate, one source takes all the mass.
-    assert isinstance(solution.plan, LazyEntropicPlan)
-    sent, rough = solution.plan.sent, masses[0] / masses[0].sum()
-    collapsed = (sent > np.maximum(0.5, 4 * rough)).any()
-    return replace(solution, error=np.inf) if collapsed else solution
+    return (projection.lift(potential) if projection else potential), gain

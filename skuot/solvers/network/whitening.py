@@ -7,6 +7,7 @@ import numpy as np
 from skuot._typing import Array
 from skuot.potentials.network import Layers, Networks
 from skuot.potentials.parametric import Parametric
+from skuot.potentials.quadratic import Quadratic
 from skuot.solvers.parametric import first_stretch
 from skuot.solvers.problem import Problem, Side
 
@@ -23,10 +24,16 @@ class Whitening:
     """The cost of one here."""
 
     @classmethod
-    def of(cls, problem: Problem, a: Array, b: Array, least: float) -> "Whitening":
-        x, y = problem.source.points, problem.target.points
-        source_mean, target_mean, matrix = first_stretch(problem, a, b, least)
-        stretches, axes = matrix.values, matrix.axes
+    def of(cls, source: Side, target: Side, least: float) -> "Whitening":
+        """For sides weighted by the masses that move."""
+        (x, a), (y, b) = ((side.points, side.weights) for side in (source, target))
+        source_mean, target_mean, matrix = first_stretch(source, target, least)
+        # Ties, as in a shrunk map, are broken by the data, so that the axes turn with
+        # it.
+        moments = ((x - source_mean).T * a / a.sum()) @ (x - source_mean)
+        dense = matrix(np.eye(x.shape[1]))
+        axes = np.linalg.eigh(dense + 1e-7 * moments).eigenvectors
+        stretches = np.einsum("ij,ij->j", axes, dense @ axes)
         a, b = a / a.sum(), b / b.sum()
         u = (x - source_mean) @ axes * np.sqrt(stretches)
         v = (y - target_mean) @ axes / np.sqrt(stretches)
@@ -65,5 +72,5 @@ class Whitening:
             tuple(members), self.source_mean, self.basis, self.unit, tilt
         )
         return Parametric(
-            strong_convexity, function, (self.axes * self.stretches) @ self.axes.T
+            strong_convexity, function, Quadratic(self.axes, self.stretches, 1.0)
         )

@@ -17,7 +17,7 @@ from skuot.potentials.quadratic import FLAT
 from skuot.potentials.radial import Radial
 from skuot.solvers.entropic.reweighting import shares_at
 from skuot.solvers.marginals import SemiDualTerms
-from skuot.solvers.parametric import duals, first_stretch
+from skuot.solvers.parametric import find_duals, first_stretch
 from skuot.solvers.problem import Problem, Side
 from skuot.solvers.radial.semidefinite import fold, fold_twice, unfold
 
@@ -52,15 +52,13 @@ class RadialObjective:
         self, problem: Problem, strong_convexity: float, centres: Array, epsilon: float
     ) -> None:
         self.problem, self.marginals = problem, SemiDualTerms(problem)
-        self.strong_convexity, self.centres, self.epsilon = (
-            strong_convexity,
-            centres,
-            epsilon,
-        )
+        self.strong_convexity = strong_convexity
+        self.centres, self.epsilon = centres, epsilon
         source, (count, d) = problem.source, centres.shape
-        shares = source.weights, problem.target.weights
-        self.stretch = first_stretch(problem, *shares, strong_convexity)[2](np.eye(d))
-        matrix = (self.stretch - strong_convexity * np.eye(d))[np.triu_indices(d)]
+        self.stretch = first_stretch(source, problem.target, strong_convexity).matrix
+        matrix = self.stretch.affine(1.0, -strong_convexity)(np.eye(d))[
+            np.triu_indices(d)
+        ]
         self.start = np.r_[np.zeros(count + d), matrix]
         # Where the source is flat, curvature would cost nothing and grow for ever.
         moments = (source.points.T * self.marginals.rows.shares) @ source.points
@@ -75,7 +73,9 @@ class RadialObjective:
         terms = weights, linear, unfold(folded, d)
         function = Radial(self.centres, self.epsilon, *terms)
         potential = Parametric(self.strong_convexity, function, self.stretch)
-        return Iterate(point, potential, *duals(self.problem, potential, 1e-7, start))
+        return Iterate(
+            point, potential, *find_duals(self.problem, potential, 1e-7, start)
+        )
 
     def _distances(self, x: Array) -> Array:
         return np.sqrt(cdist(x, self.centres, "sqeuclidean") + self.epsilon)

@@ -7,9 +7,10 @@ import numpy as np
 
 from skuot._progress import Progress
 from skuot._typing import Array
-from skuot.solvers.entropic.reweighting import shares_at
+from skuot.solvers.entropic.reweighting import RoughFit, shares_at
 from skuot.solvers.parametric import conclude
 from skuot.solvers.problem import Problem
+from skuot.solvers.radial.centres import place_centres, spacing
 from skuot.solvers.radial.objective import Iterate, RadialObjective
 from skuot.solvers.radial.semidefinite import minimise_quadratic
 from skuot.solvers.solution import Solution
@@ -63,7 +64,7 @@ def _easier(problem: Problem) -> list[Problem]:
     """Problems of fewer points and milder penalties, which lead up to this one."""
     sides, stages = (problem.source, problem.target), []
     if max(len(side.points) for side in sides) > 3 * _COARSE:
-        stages.append(problem := Problem(*(side.thinned(_COARSE) for side in sides)))
+        stages.append(problem := problem.thinned(_COARSE))
     rho = min(side.divergence.rho for side in sides)
     while (rho := 5 * rho) < 1:
         stages.append(problem.softened(rho))
@@ -73,16 +74,24 @@ def _easier(problem: Problem) -> list[Problem]:
 def solve_radial(
     problem: Problem,
     strong_convexity: float,
-    centres: Array,
+    count: int | None,
     epsilon: float,
     tol: float,
     progress: Progress,
 ) -> Solution:
-    """The error is the fall in J, per unit of mass, that one more step promises."""
+    """The error is the fall in J, per unit of mass, that one more step promises.
+
+    There are ``count`` centres, and an ``epsilon`` of 0 stands for their spacing.
+    """
+    whole, problem = problem, problem.without_outliers()
+    centres = place_centres(problem.source, count)
+    epsilon = epsilon or spacing(centres)
     objective = RadialObjective(problem, strong_convexity, centres, epsilon)
     point = objective.start
     for stage in _easier(problem):
         rough = RadialObjective(stage, strong_convexity, centres, epsilon)
         point = _minimise(rough, point, _ROUGH, Progress(20))[0].point
     at, error = _minimise(objective, point, tol, progress)
-    return conclude(problem, at.potential, at.r, at.t, error)
+    if problem.shape != whole.shape:
+        return conclude(whole, at.potential, RoughFit.of(whole), error)
+    return conclude(whole, at.potential, None, error, (at.r, at.t))

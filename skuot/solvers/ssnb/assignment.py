@@ -15,6 +15,7 @@ from skuot.solvers.qp.program import Nodes, ProgramError, tightest_pairs
 _FEW = 400
 _THINNING = 3
 _ADDED = 12
+_TAME = 1e4
 
 
 def monotone_plan(x: Array, a: Array, y: Array, b: Array) -> SparseMatrix:
@@ -70,11 +71,30 @@ def _refine(x: Array, a: Array, y: Array, b: Array) -> tuple[SparseMatrix, Array
 def _network_simplex(
     a: Array, b: Array, costs: Any
 ) -> tuple[SparseMatrix, Array, Array]:
+    """POT's plan and potentials. Its rounding grows with the greatest cost.
+
+    So if some costs are vast, it solves again on the reduced ones, capped.
+    """
     import ot  # Deferred: it takes seconds where it finds JAX or PyTorch.
 
-    plan, log = ot.emd(a, b, costs, numItermax=2**62, log=True)
-    if log["warning"] is not None:
-        raise ProgramError(f"Exact transport failed. POT says: {log['warning']}")
+    dense = isinstance(costs, np.ndarray)
+    i, j = np.ogrid[: len(a), : len(b)] if dense else costs.coords
+    given = reduced = costs if dense else costs.data
+    u, v = np.zeros(len(a)), np.zeros(len(b))
+    while True:
+        matrix = reduced if dense else coo_array((reduced, (i, j)), costs.shape)
+        plan, log = ot.emd(a, b, matrix, numItermax=2**62, log=True)
+        if log["warning"] is not None:
+            raise ProgramError(f"Exact transport failed. POT says: {log['warning']}")
+        u, v, greatest = u + log["u"], v + log["v"], reduced.max()
+        if greatest <= _TAME:
+            break
+        # Potentials are free by a constant, and most of them should be small.
+        u, v = u - np.median(u), v + np.median(u)
+        reduced = given - u[i] - v[j]
+        reduced = np.minimum(
+            reduced - min(reduced.min(), 0), max(greatest * 1e-6, _TAME)
+        )
     plan = coo_array(plan)
     rows, columns = plan.row.astype(np.int64), plan.col.astype(np.int64)
-    return SparseMatrix(rows, columns, plan.data, plan.shape), log["u"], log["v"]
+    return SparseMatrix(rows, columns, plan.data, plan.shape), u, v

@@ -1,0 +1,43 @@
+"""Choose rho: the price of leaving mass at which only what has no counterpart stays."""
+
+import numpy as np
+
+from skuot._sample import Sample
+from skuot.solvers.entropic.overlap import MOST_POINTS, Overlap
+from skuot.solvers.entropic.reweighting import reference_solution
+from skuot.solvers.frame import pose
+
+# In units of the product of the samples' spreads.
+_GRID = 30 * 10 ** -np.arange(0, 3.6, 0.5)
+# The largest rho is preferred unless it is this much farther from the overlap's map.
+_FACTOR, _NEGLIGIBLE, _LOST = 1.1, 3e-4, 0.02
+
+
+def choose_rho(source: Sample, target: Sample, divergence: str) -> float:
+    """A rho whose map is about the nearest to that of the samples' overlap."""
+    # Posed at no price, and then softened to each.
+    frame, whole, _ = pose(source, target, divergence, (1e-300, 1e-300))
+    problem = whole.without_outliers()
+    clean, problem = problem.shape == whole.shape, problem.thinned(MOST_POINTS)
+    overlap = Overlap.of(problem, frame.identity)
+    distances = {}
+    if clean:  # Outliers are left only at a finite price.
+        distances[np.inf] = overlap.distance(
+            reference_solution(problem.balanced()).potential
+        )
+    for rho in _GRID:
+        try:
+            solution = reference_solution(problem.softened(rho))
+        except ValueError:  # No mass moves at this price, or at any lower one.
+            break
+        distances[rho] = overlap.distance(solution.potential)
+    if not distances:
+        return np.inf
+    least, largest = min(distances.values()), max(distances)
+    if distances[largest] <= _FACTOR * least + _NEGLIGIBLE:
+        return float(frame.unit * largest)
+    # The middle of the values that gain nearly all there is: at an end, a class may
+    # leap.
+    enough = least + _LOST * (distances[largest] - least)
+    good = [rho for rho, distance in distances.items() if distance <= enough]
+    return float(frame.unit * good[len(good) // 2])
