@@ -15,10 +15,10 @@ from skuot.datasets import fetch_shapes
 
 train, test = fetch_shapes(700, random_state=0), fetch_shapes(2000, random_state=1)
 models = {
-    "Sinkhorn, ε = 0.1": SinkhornUOT(0.1),
+    "Sinkhorn, ε = 0.1": SinkhornUOT(0.1, debias=False),
     "SSNB, λ = 0.2": SSNB(0.2),
     "Semi-dual, λ = 0.2, L = 1": SemiDualUOT(0.2, lipschitz=1),
-    "Sinkhorn, ε = 0.0001": SinkhornUOT(1e-4),
+    "Sinkhorn, ε = 0.0001": SinkhornUOT(1e-4, debias=False),
 }
 
 

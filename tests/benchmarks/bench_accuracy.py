@@ -27,7 +27,7 @@ def spreads(X, Y):
 
 def best_sinkhorn(X, Y, error, rho=np.inf, **weights):
     """Lower epsilon by factors of sqrt(2), until the true error has risen twice."""
-    model, errors = SinkhornUOT(rho=rho, tol=1e-4, warm_start=True), []
+    model, errors = SinkhornUOT(rho=rho, debias=False, tol=1e-4, warm_start=True), []
     for epsilon in spreads(X, Y) * 2 ** -np.arange(3, 13, 0.5):
         errors.append(error(model.set_params(epsilon=epsilon).fit(X, Y, **weights)))
         if np.argmin(errors) < len(errors) - 2:

@@ -146,7 +146,7 @@ def compare(device, n, d, share, limit, names):
     X, Y = ((points - X.mean(axis=0)) / mean_cost(X, Y) ** 0.5 for points in (X, Y))
     times = {}
     for tol in (1e-6, ERROR):
-        model = SinkhornUOT(share, tol=tol, device=device)
+        model = SinkhornUOT(share, debias=False, tol=tol, device=device)
         model.fit(*((X, Y) if device == "cuda" else (X[:1000], Y[:1000])))
         time.sleep(0.2)
         times[tol], _ = best_time(partial(model.fit, X, Y), 3, 1.0)

@@ -73,7 +73,7 @@ def compare(X, Y, share, balanced):
     rho = np.inf if balanced else mean_cost(X, Y)
 
     def fit(tol):
-        return SinkhornUOT(epsilon, rho=rho, tol=tol).fit(X, Y)
+        return SinkhornUOT(epsilon, rho=rho, debias=False, tol=tol).fit(X, Y)
 
     reference = fit(1e-9).plan_.toarray()
     time.sleep(0.2)  # Let BLAS's threads stop spinning.
