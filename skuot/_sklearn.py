@@ -43,10 +43,13 @@ def _callers(module: str, *functions: str) -> Iterator[dict[str, Any]]:
             yield frame.f_locals
 
 
-def held_out_rows() -> Any:
-    """If a search or ``cross_validate`` is fitting a fold, its held-out rows."""
-    calls = _callers("sklearn.model_selection._validation", "_fit_and_score")
-    return next((call.get("test") for call in calls), None)
+def held_out_rows(estimator: object) -> Any:
+    """If a search is fitting it, or a pipeline that ends in it, the test rows."""
+    for call in _callers("sklearn.model_selection._validation", "_fit_and_score"):
+        fitted = call.get("estimator")
+        if getattr(fitted, "steps", [("", fitted)])[-1][1] is estimator:
+            return call.get("test")
+    return None
 
 
 def runs_after_other_steps(estimator: object) -> bool:

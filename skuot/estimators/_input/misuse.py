@@ -17,7 +17,7 @@ def check_caller(estimator: object, samples: dict[str, Array], weighted: bool) -
             "A Pipeline passes X through its earlier steps but not y, so the map would "
             "join samples in different units. Use skuot.pipeline.make_map_pipeline."
         )
-    if (test := held_out_rows()) is None:
+    if (test := held_out_rows(estimator)) is None:
         return
     if weighted and not get_config()["enable_metadata_routing"]:
         raise ValueError(
