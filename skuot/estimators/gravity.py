@@ -1,12 +1,13 @@
 """The cost that explains a table of flows."""
 
+from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import kl_div
 from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_tweedie_score
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,23 +17,19 @@ from skuot._typing import Array
 from skuot._validation import NON_NEGATIVE, check_weights
 from skuot.estimators._base.cost import (
     ITERATIVE,
-    NO_STDERR,
-    PENALISED_NOTE,
-    REFIT_HINT,
-    REFIT_NOTE,
     SOLVER,
     check_estimate,
     check_identified,
     minimise,
     separation_error,
 )
-from skuot.estimators._base.estimator import Estimator
 from skuot.estimators._base.fitting import all_or_nothing, track
+from skuot.estimators._base.inference import CostEstimator
 from skuot.estimators._input.tables import Columns, Labels
-from skuot.inverse.gravity.flows import Flows, sort_pairs
+from skuot.inverse.estimates import Estimates
+from skuot.inverse.gravity.flows import Equilibrium, Flows, sort_pairs
 from skuot.inverse.gravity.table import Pairs
 from skuot.inverse.solvers.optimality import SolverResult
-from skuot.inverse.summary import Summary
 from skuot.pairwise.products import mix
 from skuot.penalties import Penalty, Regulariser, Support, make_norm
 
@@ -40,7 +37,24 @@ MOST_FEATURES = 10_000
 _KEYS = [str, Integral, list, tuple]
 
 
-class GravityOT(RegressorMixin, Estimator):
+@dataclass(frozen=True)
+class FittedGravity:
+    """All that a fit keeps."""
+
+    sides: list[list[int]]
+    costs: list[int]
+    labels: tuple[Labels, ...]
+    centre: Array
+    indices: tuple[Array, Array]
+    blocs: tuple[Array, Array]
+    equilibrium: Equilibrium
+    refit: Any
+    """After a penalty, the table; plain errors are cheaper to keep than it is."""
+    stderr: Array | None
+    errors: str
+
+
+class GravityOT(RegressorMixin, CostEstimator):
     r"""Learn the cost under which a table of flows is an entropic transport plan.
 
     The flow from i to j is fitted by :math:`\mu_{ij} = \exp(f_i + g_j - \theta \cdot
@@ -173,24 +187,24 @@ class GravityOT(RegressorMixin, Estimator):
         """
         table = Columns(self, X, reset=True)
         values = _read_flows(y, table.n_rows)
-        self._sides = [
+        sides = [
             table.positions(getattr(self, r), r) for r in ("origin", "destination")
         ]
         grouping = (
             [] if self.cluster is None else table.positions(self.cluster, "cluster")
         )
-        labelled = {*self._sides[0], *self._sides[1], *grouping}
-        self._costs = [k for k in range(len(table.names)) if k not in labelled]
-        if not 0 < len(self._costs) <= MOST_FEATURES:
+        labelled = {*sides[0], *sides[1], *grouping}
+        costs = [k for k in range(len(table.names)) if k not in labelled]
+        if not 0 < len(costs) <= MOST_FEATURES:
             raise ValueError(
-                f"Of the {len(table.names)} feature(s) of X, {len(self._costs)} are "
+                f"Of the {len(table.names)} feature(s) of X, {len(costs)} are "
                 f"not labels. There must be 1 to {MOST_FEATURES:,} such cost features."
             )
-        names = self.cost_features_ = np.array(table.names, dtype=object)[self._costs]
+        names = self.cost_features_ = np.array(table.names, dtype=object)[costs]
         norm = make_norm(self.penalty, names.shape, self.groups)
-        features = table.features(self._costs)
-        codes, self._labels = zip(*map(table.labels, self._sides), strict=True)
-        arrays = *_distinct_pairs(codes, self._labels), features, values
+        features = table.features(costs)
+        codes, labels = zip(*map(table.labels, sides), strict=True)
+        arrays = *_distinct_pairs(codes, labels), features, values
         flows = Flows(*arrays)
         clusters = table.labels(grouping)[0] if grouping else None
 
@@ -209,19 +223,32 @@ class GravityOT(RegressorMixin, Estimator):
         (dual,) = estimate.state.duals
         self.coef_ = estimate.coef.copy()
         self.n_dropped_ = table.n_rows - len(flows.order)
-        self._centre = flows.centre
-        self._indices, self._blocs = flows.indices, flows.blocs
-        self._equilibrium = flows.equilibrium(dual, self._cost(features))
-        # A refit needs the table again; plain errors are cheaper to keep than it is.
-        self._refit = (arrays, clusters, estimate.state.point) if penalty else None
+        fitted = mix(self.coef_[None], features - flows.centre[:, None])[0]
         free = np.ones(len(names), bool)
-        self._stderr = None if penalty else _stderr(flows, estimate, free, clusters)
-        self._errors = "Errors robust to heteroskedasticity."
+        errors = "Errors robust to heteroskedasticity."
         if grouping:
-            self._errors = (
+            errors = (
                 f"Errors clustered by {', '.join(table.names[k] for k in grouping)}."
             )
+        self._fit = FittedGravity(
+            sides=sides,
+            costs=costs,
+            labels=labels,
+            centre=flows.centre,
+            indices=flows.indices,
+            blocs=flows.blocs,
+            equilibrium=flows.equilibrium(dual, fitted),
+            refit=(arrays, clusters, estimate.state.point) if penalty else None,
+            stderr=None if penalty else _stderr(flows, estimate, free, clusters),
+            errors=errors,
+        )
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_equilibrium" in state:  # Stored by 0.1.0.
+            parts = (state.pop(f"_{field.name}") for field in fields(FittedGravity))
+            state["_fit"] = FittedGravity(*parts)
+        super().__setstate__(state)
 
     def _minimise(
         self,
@@ -239,7 +266,7 @@ class GravityOT(RegressorMixin, Estimator):
         return list(self.cost_features_)
 
     def _cost(self, features: Array) -> Array:
-        return mix(self.coef_[None], features - self._centre[:, None])[0]
+        return mix(self.coef_[None], features - self._fit.centre[:, None])[0]
 
     def predict(self, X: Any) -> Array:
         """The flows at these costs, with every total of the fitted table held.
@@ -259,17 +286,17 @@ class GravityOT(RegressorMixin, Estimator):
         """
         check_is_fitted(self)
         table = Columns(self, X, reset=False)
-        costs, codes = self._cost(table.features(self._costs)), []
+        costs, codes = self._cost(table.features(self._fit.costs)), []
         for side, role in enumerate(("origin", "destination")):
-            own, labels = table.labels(self._sides[side])
-            codes.append(self._labels[side].find(labels, role)[own])
-        order = _distinct_pairs(codes, self._labels)[1]
+            own, labels = table.labels(self._fit.sides[side])
+            codes.append(self._fit.labels[side].find(labels, role)[own])
+        order = _distinct_pairs(codes, self._fit.labels)[1]
         i, j = codes[0][order], codes[1][order]
-        rows, columns = self._indices[0][i], self._indices[1][j]
-        blocs = self._blocs[0][i], self._blocs[1][j]
+        rows, columns = self._fit.indices[0][i], self._fit.indices[1][j]
+        blocs = self._fit.blocs[0][i], self._fit.blocs[1][j]
         active = (rows >= 0) & (columns >= 0) & (blocs[0] == blocs[1])
         predicted, progress = np.zeros(table.n_rows), Progress(self.max_iter)
-        predicted[order[active]], estimate = self._equilibrium.respond(
+        predicted[order[active]], estimate = self._fit.equilibrium.respond(
             rows[active], columns[active], costs[order[active]], self.tol, progress
         )
         check_estimate(self, estimate, progress)
@@ -298,51 +325,33 @@ class GravityOT(RegressorMixin, Estimator):
         flows, weights, predicted = flows[kept], weights[kept], predicted[kept]
         if not len(flows) or flows.min() == flows.max():
             raise ValueError("The score needs at least two pairs with unequal flows.")
-        null = weights @ kl_div(flows, np.average(flows, weights=weights))
-        return float(1 - weights @ kl_div(flows, predicted) / null)
+        return d2_tweedie_score(flows, predicted, sample_weight=weights, power=1)
 
-    @property
-    def stderr_(self) -> Array:
-        """The standard errors of ``coef_``."""
-        check_is_fitted(self)
-        if self._stderr is None:
-            raise AttributeError(NO_STDERR)
-        return self._stderr
+    def _estimates(self) -> Estimates:
+        every = np.ones(len(self.coef_), bool)
+        return self._report(every, self.coef_, self._fit.stderr)
 
-    def summary(self, *, refit: bool = False) -> Summary:
-        """A table of the cost's coefficients. See :meth:`InverseOT.summary`.
+    def _refit(self, support: Array) -> Estimates:
+        arrays, clusters, start = self._fit.refit
+        flows, names = Flows(*arrays), self.cost_features_[support]
+        check_identified(flows.gram.within(support).defects(names, ""), False)
+        estimate = self._minimise(
+            flows, Support(support), "sista", start, Progress(self.max_iter)
+        )
+        stderr = _stderr(flows, estimate, support, clusters)
+        return self._report(support, estimate.coef, stderr)
 
-        Parameters
-        ----------
-        refit : bool, default=False
-            After a penalised fit, fit the nonzero coefficients again without it.
-
-        Returns
-        -------
-        Summary
-        """
-        check_is_fitted(self)
-        pairs, names = self._equilibrium.pairs, self.cost_features_
-        free = self.coef_ != 0
+    def _report(self, support: Array, coef: Array, stderr: Array | None) -> Estimates:
+        pairs, names = self._fit.equilibrium.pairs, list(self.cost_features_[support])
         title = (
             f"Cost from {len(pairs.rows):,} flows between {pairs.shape[0]:,} origins "
             f"and {pairs.shape[1]:,} destinations"
         )
-        if self._refit is None:
-            return Summary.of(title, names, self.coef_, self._stderr, self._errors)
-        if not refit:
-            note = PENALISED_NOTE + REFIT_HINT
-            return Summary.of(title, names[free], self.coef_[free], None, note)
-        arrays, clusters, start = self._refit
-        flows = Flows(*arrays)
-        check_identified(flows.gram.within(free).defects(names[free], ""), False)
-        estimate = self._minimise(
-            flows, Support(free), "sista", start, Progress(self.max_iter)
+        if stderr is None:
+            return Estimates(title, names, coef[support])
+        return Estimates(
+            title, names, coef[support], np.diag(stderr**2), self._fit.errors
         )
-        stderr = _stderr(flows, estimate, free, clusters)
-        title += ", refitted on the support"
-        note = f"{self._errors} {REFIT_NOTE}"
-        return Summary.of(title, names[free], estimate.coef[free], stderr, note)
 
 
 def _stderr(

@@ -27,21 +27,7 @@ ITERATIVE: dict[str, list[Any]] = {
     "max_iter": [COUNT],
     "verbose": ["verbose"],
 }
-PENALISED_NOTE = (
-    "The estimates are shrunk and selected, so the usual standard errors do not apply "
-    "and none are shown."
-)
 _FLAT = " If the data are few or nearly separable, a larger alpha helps."
-REFIT_HINT = " summary(refit=True) refits the nonzero ones without the penalty."
-REFIT_NOTE = (
-    "These are not the penalised estimates: the selected coefficients were fitted "
-    "again without the penalty. Errors and p-values take the selection as given, and "
-    "are too optimistic if the same data could have selected others."
-)
-NO_STDERR = (
-    "A penalised fit has no valid standard errors. Use alpha=0, or "
-    "summary(refit=True) for a refit on the support."
-)
 
 
 class Tolerant(Protocol):

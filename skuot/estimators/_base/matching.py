@@ -1,6 +1,7 @@
 """What a cost fitted to matched pairs can do."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,17 +20,9 @@ from skuot._validation import (
     POSITIVE_OR_INFINITE,
     check_rho,
 )
-from skuot.estimators._base.cost import (
-    ITERATIVE,
-    NO_STDERR,
-    PENALISED_NOTE,
-    REFIT_HINT,
-    REFIT_NOTE,
-    check_estimate,
-    minimise,
-)
-from skuot.estimators._base.estimator import Estimator
+from skuot.estimators._base.cost import ITERATIVE, check_estimate, minimise
 from skuot.estimators._base.fitting import track
+from skuot.estimators._base.inference import CostEstimator
 from skuot.estimators._base.matching_problem import MatchingProblem
 from skuot.estimators._input.matches import (
     read_matches,
@@ -37,6 +30,7 @@ from skuot.estimators._input.matches import (
     read_targets,
     trait_names,
 )
+from skuot.inverse.estimates import Estimates
 from skuot.inverse.loss import Loss, Market
 from skuot.inverse.matching.bases import BASES, Bilinear
 from skuot.inverse.matching.fitted import FittedCost
@@ -44,13 +38,12 @@ from skuot.inverse.matching.matches import Matches
 from skuot.inverse.saliency import Saliency, rank_test
 from skuot.inverse.solvers.optimality import SolverResult
 from skuot.inverse.solvers.sista import solve_forward
-from skuot.inverse.summary import Summary
 from skuot.pairwise import usable_device
 from skuot.penalties import NuclearNorm, Penalty, Support
 from skuot.plans import MAX_DENSE_ENTRIES, Plan
 
 
-class BaseMatching(TransformerMixin, Estimator):
+class BaseMatching(TransformerMixin, CostEstimator):
     """A linear cost learnt from matched pairs."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -217,58 +210,34 @@ class BaseMatching(TransformerMixin, Estimator):
     def _score(matches: Matches, loss: Loss, cleared: SolverResult) -> float:
         return matches.log_likelihood_ratio(loss.markets[0], cleared.state.duals[0])
 
-    @property
-    def stderr_(self) -> Array:
-        """The standard errors of ``coef_``, computed on first use."""
-        check_is_fitted(self)
-        if self.alpha_:
-            raise AttributeError(NO_STDERR)
-        variances = np.diag(self._fit.covariance)
-        return self._unit * np.sqrt(variances).reshape(self.coef_.shape)
+    def _estimates(self) -> Estimates:
+        covariance = None if self.alpha_ else self._fit.covariance
+        return self._report(self._fit, np.ones(self.coef_.size, bool), covariance)
 
-    def summary(self, *, refit: bool = False) -> Summary:
-        """A table of the cost's coefficients, with errors where they are valid.
+    def _has_support(self) -> bool:
+        penalty = self._fit.penalty
+        return not (isinstance(penalty, Penalty) and type(penalty.norm) is NuclearNorm)
 
-        Parameters
-        ----------
-        refit : bool, default=False
-            After a penalised fit, fit the nonzero coefficients again without the
-            penalty and report those, with errors that take the selection as given.
-
-        Returns
-        -------
-        Summary
-            It prints as a table, and its ``table`` is a DataFrame.
-        """
-        check_is_fitted(self)
-        fit, coef = self._fit, self.coef_.ravel()
-        names = self._coef_names()
-        title = f"Cost (minus affinity) from {fit.matches.count:,.10g} pairs"
-        errors = (
-            "Sandwich errors." if fit.robust else "Errors from the inverse Hessian."
-        )
-        if not isinstance(fit.penalty, Penalty):
-            return Summary.of(title, names, coef, self.stderr_.ravel(), errors)
-        title += f", alpha={self.alpha_:.4g}"
-        names = [name for name, value in zip(names, coef, strict=True) if value]
-        low_rank = isinstance(fit.penalty.norm, NuclearNorm)
-        if not refit:
-            note = PENALISED_NOTE + ("" if low_rank else REFIT_HINT)
-            return Summary.of(title, names, coef[coef != 0], None, note)
-        if low_rank:
-            raise ValueError(
-                "penalty='nuclear' selects a rank, not a support to refit. Fit with "
-                "alpha=0 and use rank_test()."
-            )
-        free = np.r_[coef != 0, np.ones(len(fit.coef) - len(coef), bool)]
+    def _refit(self, support: Array) -> Estimates:
+        fit = self._fit
+        free = np.r_[support, np.ones(len(fit.coef) - len(support), bool)]
         progress, loss = Progress(self.max_iter), fit.loss(usable_device(self.device))
         estimate = minimise(loss, Support(free), "sista", fit.point, self.tol, progress)
         check_estimate(self, estimate, progress, self._coef_names())
-        stderr = np.sqrt(np.diag(fit.at(estimate).covariance_on(free)))
-        coef = estimate.coef[free][: len(names)]
-        note = f"{errors} {REFIT_NOTE}"
-        title += ", refitted on the support"
-        return Summary.of(title, names, self._unit * coef, self._unit * stderr, note)
+        fit = fit.at(estimate)
+        return self._report(fit, support, fit.covariance_on(free))
+
+    def _report(
+        self, fit: FittedCost, support: Array, covariance: Array | None
+    ) -> Estimates:
+        title = f"Cost (minus affinity) from {fit.matches.count:,.10g} pairs"
+        title += f", alpha={self.alpha_:.4g}" if self.alpha_ else ""
+        names = list(compress(self._coef_names(), support))
+        coef = self._unit * fit.coef[: len(support)][support]
+        if covariance is None:
+            return Estimates(title, names, coef)
+        notes = "Sandwich errors." if fit.robust else "Errors from the inverse Hessian."
+        return Estimates(title, names, coef, self._unit**2 * covariance, notes)
 
     def _spreads(self, method: str) -> Array:
         check_is_fitted(self)

@@ -1,4 +1,4 @@
-"""What the solvers of the inverse problem share: their residual and their result."""
+"""What the solvers of the inverse problem share: residual, result and momentum."""
 
 from typing import NamedTuple
 
@@ -59,3 +59,15 @@ class Optimality:
         coef = self.step(state.coef, state.gradient[len(state.stiffness) :])
         residual = self.residual(state)
         return SolverResult(coef, state, residual, residual <= tol)
+
+
+class Momentum:
+    """FISTA's extrapolation, restarted when a step turns against the last."""
+
+    def __init__(self) -> None:
+        self._run = 0
+
+    def __call__(self, pushed: Array, advance: Array) -> float:
+        """The share of ``advance`` to add, after a proximal step along ``pushed``."""
+        self._run = self._run + 1 if pushed.dot(advance) > 0 else 0
+        return max(self._run - 1, 0) / (self._run + 2)

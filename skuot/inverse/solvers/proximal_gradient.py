@@ -5,7 +5,7 @@ import numpy as np
 from skuot._progress import Progress
 from skuot._typing import Array
 from skuot.inverse.loss import Loss, State
-from skuot.inverse.solvers.optimality import Optimality, SolverResult
+from skuot.inverse.solvers.optimality import Momentum, Optimality, SolverResult
 from skuot.inverse.solvers.sista import solve_forward
 from skuot.penalties import Regulariser
 
@@ -27,7 +27,7 @@ def solve_proximal_gradient(
         return loss(np.concatenate([cleared.potentials, coef]))
 
     ahead = current = profile(start[split:], start[:split], 1.0)
-    curvature, run = 1.0, 0
+    curvature, momentum = 1.0, Momentum()
     while True:
         residual = optimality.residual(current)
         progress.record(residual)
@@ -40,7 +40,7 @@ def solve_proximal_gradient(
             curvature *= 2
             continue
         advance = trial.point - current.point
-        run = run + 1 if pushed @ advance[split:] > 0 else 0
-        point = trial.point + max(run - 1, 0) / (run + 2) * advance
-        ahead = profile(point[split:], point[:split], residual) if run > 1 else trial
+        share = momentum(pushed, advance[split:])
+        point = trial.point + share * advance
+        ahead = profile(point[split:], point[:split], residual) if share else trial
         current, curvature = trial, 0.8 * curvature

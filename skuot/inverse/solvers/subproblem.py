@@ -5,7 +5,7 @@ import numpy as np
 from skuot._typing import Array
 from skuot.inverse.curvature import invert
 from skuot.inverse.metric import Metric
-from skuot.inverse.solvers.optimality import Optimality
+from skuot.inverse.solvers.optimality import Momentum, Optimality
 from skuot.pairwise.products import inner, mix
 from skuot.penalties import Penalty
 
@@ -134,7 +134,7 @@ def _accelerate(
     """Restarted FISTA on a quadratic plus the penalty, and whether it finished."""
     diagonal = optimality.diagonal
     coef, gradient, ahead, ahead_gradient = start, slope, start, slope
-    curvature, run = 0.0, 0
+    curvature, momentum = 0.0, Momentum()
     for _ in range(most_steps):
         trial = optimality.step(ahead, ahead_gradient, curvature or 1.0)
         move = trial - ahead
@@ -151,9 +151,8 @@ def _accelerate(
         trial_gradient, advance = ahead_gradient + change, trial - coef
         if curvature * optimality.size(pushed) <= accuracy:
             return trial, trial_gradient, True
-        run = run + 1 if pushed.dot(advance) > 0 else 0
-        momentum = max(run - 1, 0) / (run + 2)
-        ahead = trial + momentum * advance
-        ahead_gradient = trial_gradient + momentum * (trial_gradient - gradient)
+        share = momentum(pushed, advance)
+        ahead = trial + share * advance
+        ahead_gradient = trial_gradient + share * (trial_gradient - gradient)
         coef, gradient = trial, trial_gradient
     return coef, gradient, False
