@@ -1,6 +1,7 @@
 """The Hessian of the loss in θ, once the potentials have adjusted."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,36 @@ from skuot.inverse.loss import DualState, Market
 
 MOST_COEFFICIENTS = 10_000
 _COLUMNS_AT_ONCE = 32
+
+
+def conjugate_gradients(
+    times: Callable[[Array], Array], residuals: Array, diagonal: Array, errors: Array
+) -> Array:
+    """Solve a semi-definite system for each row of ``residuals``, to its error."""
+    solutions, rows = np.zeros_like(residuals), np.arange(len(residuals))
+    directions = residuals / diagonal
+    energies = np.einsum("kj,kj->k", residuals, directions)
+    for _ in range(10 * len(diagonal) + 100):
+        if not (active := energies > errors[rows] ** 2).all():
+            rows, energies = rows[active], energies[active]
+            residuals, directions = residuals[active], directions[active]
+        if not len(rows):
+            return solutions
+        images = times(directions)
+        curvatures = np.einsum("kj,kj->k", directions, images)
+        lengths = energies / np.where(curvatures > 0, curvatures, np.inf)
+        solutions[rows] += lengths[:, None] * directions
+        residuals = residuals - lengths[:, None] * images
+        before, steepest = energies, residuals / diagonal
+        energies = np.einsum("kj,kj->k", residuals, steepest) * (curvatures > 0)
+        directions = steepest + (energies / before)[:, None] * directions
+    warnings.warn(
+        "The effects of the marginals did not converge: the plan is nearly "
+        "disconnected, and standard errors may be wrong.",
+        ConvergenceWarning,
+        stacklevel=2,
+    )
+    return solutions
 
 
 def two_way_effects(
@@ -25,34 +56,19 @@ def two_way_effects(
     φ_ij. Conjugate gradients stop when each feature's residual is within ``errors``.
     """
     rows, columns = (np.maximum(side, 1e-300)[:, None] for side in masses)
-    u, v, transposed = np.empty_like(sums[0]), np.zeros_like(sums[1]), plan.T
+    u, v, transposed = np.empty_like(sums[0]), np.empty_like(sums[1]), plan.T
+
+    def times(directions: Array) -> Array:
+        replies = plan @ directions.T / rows
+        return (columns * directions.T - transposed @ replies).T
+
     for start in range(0, len(errors), _COLUMNS_AT_ONCE):
         part = slice(start, start + _COLUMNS_AT_ONCE)
-        u[:, part] = sums[0][:, part] / rows
-        residual = sums[1][:, part] - transposed @ u[:, part]
-        direction = residual / columns
-        energy = np.einsum("jk,jk->k", residual, direction)
-        for _ in range(10 * len(columns) + 100):
-            if not (active := energy > errors[part] ** 2).any():
-                break
-            reply = plan @ direction / rows
-            image = columns * direction - transposed @ reply
-            curvature = np.einsum("jk,jk->k", direction, image)
-            active &= curvature > 0
-            length = energy * active / np.where(active, curvature, 1.0)
-            u[:, part] -= length * reply
-            v[:, part] += length * direction
-            residual -= length * image
-            before, steepest = energy, residual / columns
-            energy = np.einsum("jk,jk->k", residual, steepest) * active
-            direction = steepest + energy / np.where(active, before, 1.0) * direction
-        else:
-            warnings.warn(
-                "The effects of the marginals did not converge: the plan is nearly "
-                "disconnected, and standard errors may be wrong.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        residuals = sums[1][:, part] - transposed @ (sums[0][:, part] / rows)
+        v[:, part] = conjugate_gradients(
+            times, residuals.T, columns[:, 0], errors[part]
+        ).T
+        u[:, part] = (sums[0][:, part] - plan @ v[:, part]) / rows
     return u, v
 
 

@@ -30,6 +30,16 @@ def moments(sample: Sample) -> tuple[Array, Array]:
     return sample.points[0] + mean, np.einsum("i,ij->j", shares, (offsets - mean) ** 2)
 
 
+def rounding_error(values: Array) -> Array:
+    """How wrong each may be, having perhaps been computed in float32."""
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+    whole = (values == np.round(values)).all() and np.abs(values).max() < 2**24
+    # Taking out a centre and putting it back can move a value in its last digits.
+    single = not whole and np.allclose(narrow, values, 1e-12, 0)
+    return np.abs(values) * 2 * np.finfo(np.float32 if single else np.float64).eps
+
+
 class Gram:
     """A positive semi-definite matrix, made invertible where it is singular."""
 
@@ -51,6 +61,16 @@ class Gram:
     def within(self, kept: Array) -> "Gram":
         """That of some of the features."""
         return Gram(self.given[np.ix_(kept, kept)])
+
+    def independent(self) -> Array:
+        """The features that those before them do not explain."""
+        left = self.given / np.outer(self.scale, self.scale)
+        kept = np.zeros(len(left), bool)
+        for k in range(len(left)):
+            column = left[k:, k] - left[k:, :k] @ left[k, :k]
+            kept[k] = column[0] > 10 * len(left) * COLLINEAR
+            left[k:, k] = column / np.sqrt(column[0]) if kept[k] else 0.0
+        return kept
 
     def defects(self, names: Sequence[str] | Array, absorbed: str) -> list[str]:
         """A phrase for each way in which the named features are not independent."""

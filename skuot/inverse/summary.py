@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import stdtr, stdtrit
 
 from skuot._typing import Array
 
+Facts = tuple[tuple[str, str], ...]
 _NUMBER = "{:.4g}".format
 
 
@@ -30,7 +31,10 @@ class Summary:
     table : pandas.DataFrame
         A row for each coefficient. The columns are ``coef`` and, where they are
         valid, ``stderr``, ``z``, ``p``, and the 95% interval ``low`` to ``high``.
+        With clusters, ``p`` and the interval take ``z`` for a Student's t.
     notes : str
+    facts : tuple of (str, str)
+        The rows, effects and clusters behind the estimates, each with its name.
 
     Examples
     --------
@@ -44,6 +48,7 @@ class Summary:
     title: str
     table: pd.DataFrame
     notes: str
+    facts: Facts = ()
 
     @classmethod
     def of(
@@ -53,22 +58,30 @@ class Summary:
         coef: Array,
         stderr: Array | None,
         notes: str,
+        facts: Facts = (),
+        df: float = np.inf,
     ) -> "Summary":
         """The table of these coefficients; tuples of names become two levels."""
         table = pd.DataFrame({"coef": coef}, index=pd.Index(list(names)))
         if stderr is not None:
             with np.errstate(divide="ignore", invalid="ignore"):
-                z, half_width = coef / stderr, ndtri(0.975) * stderr
+                z, half_width = coef / stderr, stdtrit(df, 0.975) * stderr
             interval = {"low": coef - half_width, "high": coef + half_width}
-            table = table.assign(stderr=stderr, z=z, p=2 * ndtr(-np.abs(z)), **interval)
-        return cls(title, table, notes)
+            p = 2 * stdtr(df, -np.abs(z))
+            table = table.assign(stderr=stderr, z=z, p=p, **interval)
+            if df < np.inf:
+                notes += f" p-values use Student's t with {df:,} degrees of freedom."
+        return cls(title, table, notes, facts)
 
     def __repr__(self) -> str:
         body = (
             self.table.to_string(float_format=_NUMBER) if len(self.table) else "(none)"
         )
-        return f"{self.title}\n{body}\n{fill(self.notes, 79)}"
+        facts = [f"{name}: {value}" for name, value in self.facts]
+        return "\n".join([self.title, body, *facts, fill(self.notes, 79)])
 
     def _repr_html_(self) -> str:
         body = self.table.to_html(float_format=_NUMBER)
-        return f"<p><b>{escape(self.title)}</b></p>{body}<p>{escape(self.notes)}</p>"
+        lines = [f"{name}: {value}" for name, value in self.facts] + [self.notes]
+        notes = "<br>".join(map(escape, lines))
+        return f"<p><b>{escape(self.title)}</b></p>{body}<p>{notes}</p>"

@@ -22,6 +22,7 @@ from skuot.inverse.summary import pair_label
 from skuot.penalties import Penalty, Regulariser
 
 SOLVER = StrOptions({"sista", "proximal-gradient", "lbfgs"})
+WEIGHT_TYPE = StrOptions({"frequency", "sampling"})
 ITERATIVE: dict[str, list[Any]] = {
     "tol": [POSITIVE],
     "max_iter": [COUNT],

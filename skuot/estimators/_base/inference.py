@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from skuot._typing import Array
 from skuot.estimators._base.estimator import Estimator
-from skuot.inverse.estimates import Estimates
+from skuot.inverse.estimates import NO_COVARIANCE, Estimates
 from skuot.inverse.summary import Summary
 
 _PENALISED = (
@@ -43,13 +45,64 @@ class CostEstimator(Estimator, ABC):
     def _has_support(self) -> bool:
         return True
 
-    @property
-    def stderr_(self) -> Array:
-        """The standard errors of ``coef_``."""
+    def _covariance(self) -> Array:
         check_is_fitted(self)
         if (covariance := self._estimates().covariance) is None:
             raise AttributeError(_NO_ERRORS)
-        return np.sqrt(np.diag(covariance)[: self.coef_.size]).reshape(self.coef_.shape)
+        return covariance[: self.coef_.size, : self.coef_.size]
+
+    @property
+    def stderr_(self) -> Array:
+        """The standard errors of ``coef_``."""
+        return np.sqrt(np.diag(self._covariance())).reshape(self.coef_.shape)
+
+    @property
+    def covariance_(self) -> Array:
+        """The covariance of ``coef_.ravel()``."""
+        if np.isnan(covariance := self._covariance()).any():
+            raise AttributeError(NO_COVARIANCE)
+        return covariance.copy()
+
+    def _combined(self, combinations: Any) -> Estimates:
+        check_is_fitted(self)
+        if (estimates := self._estimates()).covariance is None:
+            raise ValueError(_NO_ERRORS)
+        return estimates.combined(combinations)
+
+    def linear_combination(self, combinations: Any) -> Summary:
+        """Weighted sums of the coefficients, with their errors. It needs ``alpha=0``.
+
+        Parameters
+        ----------
+        combinations : dict, array-like, or list of them
+            Each is a dict from the coefficients' names to their weights, such as
+            ``{"rta": 1, "rta_lag4": 1}``, or a weight for each coefficient.
+
+        Returns
+        -------
+        Summary
+            With a row for each combination.
+        """
+        return self._combined(combinations).summary()
+
+    def wald_test(self, hypotheses: Any, value: Any = 0.0) -> pd.Series:
+        """Test several coefficients, or sums of them, at once. It needs ``alpha=0``.
+
+        Parameters
+        ----------
+        hypotheses : str, dict, array-like, or list of them
+            Each is a coefficient's name, a dict from names to weights, or a weight for
+            each coefficient.
+        value : float or array-like, default=0.0
+            What each equals under the null hypothesis.
+
+        Returns
+        -------
+        pandas.Series
+            The Wald ``statistic``, its ``df`` and ``p``. The statistic is χ², or with
+            G clusters ``df`` times F(``df``, G - 1).
+        """
+        return self._combined(hypotheses).wald_test(value)
 
     def summary(self, *, refit: bool = False) -> Summary:
         """A table of the cost's coefficients, with errors where they are valid.

@@ -1,179 +1,210 @@
-"""A table of flows as a market: Poisson regression with two sets of fixed effects."""
-
-from dataclasses import dataclass
+"""A table of flows as a market: Poisson regression with fixed effects."""
 
 import numpy as np
-from scipy.sparse import coo_array
 
-from skuot._progress import Progress
 from skuot._typing import Array
 from skuot.inverse.curvature import invert
-from skuot.inverse.gravity.separation import linked_blocs, separating_mix
-from skuot.inverse.gravity.table import Pairs, Table
-from skuot.inverse.loss import DualState, Loss, Market, Population
-from skuot.inverse.metric import COLLINEAR, Gram, Metric
+from skuot.inverse.gravity import kernels
+from skuot.inverse.gravity.fitted import Barrier, FittedFlows
+from skuot.inverse.gravity.observations import Observations
+from skuot.inverse.gravity.separation import forced_by_totals, separate
+from skuot.inverse.gravity.table import (
+    EXACT,
+    Costs,
+    Table,
+    level_sums,
+    weighted_products,
+)
+from skuot.inverse.metric import COLLINEAR, Gram, Metric, rounding_error
 from skuot.inverse.solvers.optimality import SolverResult
-from skuot.inverse.solvers.sista import solve_forward
 from skuot.pairwise.products import inner, mix
 
 # Features are demeaned roughly, and again exactly if little is left of one.
-_ROUGH, _EXACT, _SUSPECT, _ABSORBED = 1e-4, 1e-12, 1e-4, 1e-14
-
-
-def sort_pairs(origins: Array, destinations: Array) -> tuple[Pairs, Array]:
-    """The distinct pairs of codes, and a row of the table for each."""
-    coordinates = origins.astype(np.int32), destinations.astype(np.int32)
-    matrix = coo_array((np.arange(len(origins)), coordinates)).tocsr()
-    rows = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
-    return Pairs(rows, matrix.indices, matrix.shape), matrix.data
-
-
-def _loss(
-    table: Table, totals: tuple[Array, Array], observed: Array, metric: Metric
-) -> Loss:
-    market = Market(table, Population(totals[0]), Population(totals[1]), observed)
-    return Loss([market], metric, every_column=True)
-
-
-@dataclass(frozen=True)
-class Equilibrium:
-    """Fitted flows exp(origins_i + destinations_j - cost), and the totals they keep."""
-
-    pairs: Pairs
-    costs: Array
-    totals: tuple[Array, Array]
-    origins: Array
-    destinations: Array
-
-    def respond(
-        self, rows: Array, columns: Array, costs: Array, tol: float, progress: Progress
-    ) -> tuple[Array, SolverResult]:
-        """The flows of these pairs, once those among the fitted have these costs."""
-        pairs, width = self.pairs, np.int64(self.pairs.shape[1])
-        keys, wanted = pairs.rows * width + pairs.columns, rows * width + columns
-        places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-        fitted, changed = keys[places] == wanted, self.costs.copy()
-        changed[places[fitted]] = costs[fitted]
-        changed -= self.origins[pairs.rows] + self.destinations[pairs.columns]
-        loss = _loss(Table(pairs, changed[None]), self.totals, np.zeros(1), Metric())
-        start = -np.log(self.totals[1] / self.totals[1].sum())
-        estimate = solve_forward(loss, np.ones(1), tol, progress, start)
-        (dual,) = estimate.state.duals
-        origins = self.origins + dual.row_bias + np.log(self.totals[0].sum())
-        destinations = self.destinations + dual.column_bias
-        return np.exp(origins[rows] + destinations[columns] - costs), estimate
+_ROUGH, _SUSPECT, _ABSORBED = 1e-4, 1e-4, 1e-14
 
 
 class Flows:
-    """The pairs whose flow the marginals leave open, with demeaned features.
+    """The loss on the rows that say something of the cost, with demeaned features.
 
-    ``features`` is (p, rows of the table), and ``order`` sorts it into ``pairs``.
+    Without a penalty, the zeros that features separate are dropped too, and the
+    features that this leaves unidentified.
     """
 
-    def __init__(
-        self, pairs: Pairs, order: Array, features: Array, flows: Array
-    ) -> None:
-        self.blocs = linked_blocs(pairs, flows[order] > 0)
-        kept = self.blocs[0][pairs.rows] == self.blocs[1][pairs.columns]
-        # Each origin's and destination's index here; -1 if it has no flow.
-        self.indices = np.arange(pairs.shape[0]), np.arange(pairs.shape[1])
-        if not kept.all():
-            rows, columns, order = pairs.rows[kept], pairs.columns[kept], order[kept]
-            self.indices = (
-                _renumber(rows, pairs.shape[0]),
-                _renumber(columns, pairs.shape[1]),
-            )
-            shape = int(self.indices[0].max() + 1), int(self.indices[1].max() + 1)
-            pairs = Pairs(self.indices[0][rows], self.indices[1][columns], shape)
-        self.pairs, self.order, flows = pairs, order, flows[order]
-        self.totals = np.bincount(pairs.rows, flows), np.bincount(pairs.columns, flows)
-        self.shares = flows / flows.sum()
-        self.separated: tuple[Array, int] | None = None
-        """Which features separate zero flows, and how many such flows."""
-
-        # The last row, log flow, gives the first step of least squares as a start.
-        stacked = np.empty((len(features) + 1, len(order)))
-        np.take(features, order, axis=1, out=stacked[:-1])
-        np.log(np.where(flows > 0, self.shares, 1.0), out=stacked[-1])
-        self.centre = stacked[:-1, self.shares.argmax()].copy()
-        stacked[:-1] -= self.centre[:, None]
-        self._demean(stacked, self.shares, _ROUGH)
-        if self._suspect:
-            self._examine(stacked)
-        table, metric = Table(pairs, self._left[:-1]), Metric(self.gram)
-        observed = inner(self.shares[None], table.features)[0]
-        self.table, self.loss = table, _loss(table, self.totals, observed, metric)
-
-    def _demean(self, stacked: Array, weights: Array, accuracy: float) -> None:
-        self._left, self._u, self._v = self.pairs.demean(stacked, weights, accuracy)
-        moments = inner(self._left[:-1] * weights, self._left)
-        gram, self._with_log_flow = moments[:, :-1], moments[:, -1]
-        size = np.einsum("ke,ke,e->k", stacked[:-1], stacked[:-1], weights)
-        kept = np.diag(gram) > _ABSORBED * size
-        self.gram = Gram(gram * np.outer(kept, kept))
-        unexplained = 1 / np.diag(self.gram.inverse)
-        self._suspect = self.gram.singular or (unexplained < _SUSPECT * size).any()
-
-    def _examine(self, stacked: Array) -> None:
-        """Tell absorbed or collinear features from those that only vary on zeros."""
-        self._demean(stacked, self.shares, _EXACT)
-        positive = self.shares > 0
-        if self.gram.singular and not positive.all():
-            scale = self.gram.scale
-            values, vectors = np.linalg.eigh(self.gram.given / np.outer(scale, scale))
-            null = vectors[:, values < COLLINEAR].T / scale
-            candidates = mix(null, self._left[:-1])
-            typical = self.shares[positive].mean()
-            stacked[-1, ~positive] = np.log(typical)
-            self._demean(stacked, np.where(positive, self.shares, typical), _EXACT)
-            if not self.gram.singular:
-                weights, count = separating_mix(self.pairs, positive, candidates)
-                sizes = np.abs(weights @ null) * self.gram.scale
-                self.separated = (sizes > 1e-4 * sizes.max(), count) if count else None
-        self._left[:-1][self.gram.absorbed] = 0.0
-
-    def start(self, free: Array) -> Array:
-        """The point of a weighted regression of log flow on the ``free`` features."""
-        coef = np.zeros(len(free))
-        gram = self.gram.matrix[np.ix_(free, free)]
-        coef[free] = -invert(gram) @ self._with_log_flow[free]
-        h = self._v[:, -1] - np.log(self.loss.markets[0].columns.shares)
-        return np.r_[h, coef]
-
-    def equilibrium(self, dual: DualState, costs: Array) -> Equilibrium:
-        """The fit in terms of ``costs``, θ·(features - centre) of each table row."""
-        coef, total = dual.coef, np.log(self.totals[0].sum())
-        origins = dual.row_bias + self._u[:, :-1] @ coef + total
-        destinations = dual.column_bias + self._v[:, :-1] @ coef
-        return Equilibrium(
-            self.pairs, costs[self.order], self.totals, origins, destinations
+    def __init__(self, data: Observations, penalised: bool) -> None:
+        self.data, self._masses, counted = data, data.masses, data.counted
+        self._positive, size = self._masses > 0, int(data.bounds[-1])
+        self.live = counted & ~forced_by_totals(
+            data.codes, size, counted, self._positive
+        )
+        """The rows whose fitted flow is positive."""
+        self.free = np.ones(len(data.features), bool)
+        """The features that are not omitted."""
+        self.barrier: Barrier | None = None
+        self._arrange()
+        if len(data.codes) > 2:
+            self._separate(np.empty((0, len(self.table.order))))
+        if suspect := self._demean(self.shares, _ROUGH):
+            self._examine(penalised)
+        else:
+            self.identification = self.gram
+        if suspect:
+            self._features[self.gram.absorbed] = 0.0
+        self.totals = self.table.by_level(*self.table.totals(self.shares))
+        self.costs = Costs(self.table, self._features, self._known())
+        observed = inner(self.shares[None], self._features)[0]
+        self.loss = self.table.loss(
+            self.costs, self.totals, observed, Metric(self.gram)
         )
 
-    def covariance(self, dual: DualState, free: Array, clusters: Array | None) -> Array:
-        """The sandwich, with its small-sample factor; infinite for an exact fit."""
-        fitted = self.table.shares(dual)
-        left = self.pairs.demean(self.table.features[free], fitted, 1e-6)[0]
-        bread = invert(inner(left * fitted, left))
-        scores, n = left * (self.shares - fitted), len(fitted)
-        blocs = len(np.unique(self.blocs[0][self.indices[0] >= 0]))
-        effects, groups = sum(self.pairs.shape) - blocs, n
-        if clusters is not None:
-            clusters = clusters[self.order]
-            groups = int(np.count_nonzero(np.bincount(clusters)))
-            scores = np.array([np.bincount(clusters, score) for score in scores])
-            for members in self.pairs.rows, self.pairs.columns:
-                # Effects nested in the clusters cost no degrees of freedom.
-                home = np.empty(members.max() + 1, clusters.dtype)
-                home[members] = clusters
-                effects -= (len(home) - 1) * (home[members] == clusters).all()
-        spare = n - len(left) - max(effects, 1)
-        if spare <= 0 or groups < 2:
-            return np.full_like(bread, np.inf)
-        scores = scores.reshape(len(left), -1 if len(left) else 0)
-        factor = groups / (groups - 1) * (n - 1) / spare
-        return factor * bread @ inner(scores, scores) @ bread
+    def _arrange(self) -> None:
+        """Sort the live rows, but for those that a level of their own fits exactly."""
+        data = self.data
+        self.used, self._singletons = self.live.copy(), np.empty((0, 2), np.int64)
+        counts = kernels.count_levels(data.codes, self.live, int(data.bounds[-1]))
+        if (counts == 1).any() and not data.keep_singletons:
+            single = np.ones(len(self.live), bool)
+            if data.frequency and data.weights is not None:
+                single = data.weights <= 1
+            self._singletons = kernels.peel(data.codes, self.used, single, counts)
+            if not self.used.any():  # Then the effects absorb every feature.
+                self.used, self._singletons = self.live.copy(), self._singletons[:0]
+        self.table = Table(data.codes, data.bounds, self.used)
+        self.shares = self.table.take(self._masses)
+        self._total = self.shares.sum()
+        self.shares /= self._total
 
+    def _separate(self, candidates: Array) -> Array:
+        """Drop what the effects and these features separate, and return their mix."""
+        separated, coef = separate(self.table, self.shares > 0, candidates)
+        if separated.any():
+            self.live[self.table.order[separated]] = False
+            self._arrange()
+        return coef
 
-def _renumber(codes: Array, size: int) -> Array:
-    used = np.bincount(codes, minlength=size) > 0
-    return np.where(used, np.cumsum(used) - 1, -1).astype(np.int32)
+    def _known(self) -> Array | None:
+        """The offset, and the weights as a cost."""
+        data, table = self.data, self.table
+        known = None if data.offset is None else table.take(data.offset)
+        if data.weights is None:
+            return known
+        return (0.0 if known is None else known) - np.log(table.take(data.weights))
+
+    def _stack(self, table: Table, spare: int = 0) -> Array:
+        stacked = np.empty((self.free.sum() + spare, len(table.order)))
+        for row, k in zip(stacked, np.flatnonzero(self.free), strict=False):
+            table.take(self.data.features[k], row)
+        return stacked
+
+    def _demean(self, weights: Array, accuracy: float) -> bool:
+        """Returns whether some feature may be absorbed or collinear."""
+        # The last row, log flow, gives the first step of least squares as a start.
+        stacked = self._stack(self.table, spare=1)
+        np.log(np.maximum(weights, 1e-300, out=stacked[-1]), out=stacked[-1])
+        if (known := self._known()) is not None:
+            stacked[-1] += known
+        self._features = stacked[:-1]
+        size = kernels.weighted_squares(self._features, weights)
+        self._effects = self.table.demean(stacked, weights, accuracy)
+        moments = weighted_products(self._features, stacked, weights)
+        gram, self._with_log_flow = moments[:, :-1], moments[:, -1]
+        kept = np.diag(gram) > _ABSORBED * size
+        self.gram = Gram(gram * np.outer(kept, kept))
+        doubtful = _SUSPECT * size + 1e-12 * self.data.centre[self.free] ** 2
+        return self.gram.singular or (1 / np.diag(self.gram.inverse) < doubtful).any()
+
+    def _identify(self, table: Table, rows: Array | None = None) -> tuple[Gram, Array]:
+        """The demeaned features' Gram matrix beyond their rounding, and themselves.
+
+        All ``rows`` weigh the same, since even a tiny flow can identify a feature.
+        """
+        left = self._stack(table)
+        weights = np.ones(len(table.order)) if rows is None else rows.astype(float)
+        noise = _ABSORBED * kernels.weighted_squares(left, weights)
+        for k, centre in enumerate(self.data.centre[self.free]):
+            noise[k] += weights @ rounding_error(left[k] + centre) ** 2
+        table.demean(left, weights, EXACT)
+        gram = weighted_products(left, left, weights) - np.diag(noise)
+        kept = np.diag(gram) > 0
+        return Gram(gram * np.outer(kept, kept) / weights.sum()), left
+
+    def _examine(self, penalised: bool) -> None:
+        """Tell absorbed or collinear features from those that only vary on zeros."""
+        positive = self.shares > 0
+        on_positive, left = self._identify(self.table, positive)
+        self.identification = on_positive
+        if on_positive.singular and not positive.all():
+            self.identification = self._identify(self.table)[0]
+        if on_positive.singular and not penalised:
+            data = self.data
+            whole = self._identify(Table(data.codes, data.bounds, data.counted))[0]
+            if whole.singular:
+                self.identification = whole
+                return
+            self._drop_separated(on_positive, left, whole.scale)
+        positive = self.shares > 0
+        typical = self.shares[positive].mean() * on_positive.singular
+        self._demean(np.where(positive, self.shares, typical), EXACT)
+        kept = ~self.identification.absorbed
+        self.gram = Gram(self.gram.given * np.outer(kept, kept))
+
+    def _drop_separated(self, on_positive: Gram, left: Array, spreads: Array) -> None:
+        """``left`` is the features less their fit to the positive flows."""
+        scale = np.where(on_positive.absorbed, spreads, on_positive.scale)
+        values, vectors = np.linalg.eigh(on_positive.given / np.outer(scale, scale))
+        null = vectors[:, values < COLLINEAR].T / scale
+        null /= np.abs(null * spreads).max(axis=1, keepdims=True)
+        candidates = mix(null, left)
+        candidates[(np.abs(candidates) < 1e-6) | (self.shares > 0)] = 0.0
+        units = np.maximum(np.abs(candidates).max(axis=1, keepdims=True), 1e-6)
+        direction = self._separate(candidates / units) @ (null / units)
+        if direction.any():
+            sizes = np.abs(direction) * spreads
+            direction[sizes < 1e-6 * sizes.max()] = 0.0
+            rows = Table(self.data.codes, self.data.bounds, self.live)
+            raised = rows.take(mix(direction[None], self.data.features)[0])[None]
+            effects = rows.demean(raised, np.ones(raised.size), EXACT)[0]
+            self.barrier = Barrier(direction, effects)
+        gram = self._identify(self.table)[0]
+        self.free = gram.independent()
+        self.identification = gram.within(self.free)
+
+    def start(self, penalised: bool) -> Array:
+        """The point of a weighted regression of log flow; with a penalty, at θ = 0."""
+        coef = -invert(self.gram.matrix) @ self._with_log_flow * (not penalised)
+        return np.r_[self.table.potentials(self._effects[-1], self.totals), coef]
+
+    def coef(self, estimate: SolverResult) -> Array:
+        """For all the features, with zeros for those omitted."""
+        coef = np.zeros(len(self.free))
+        coef[self.free] = estimate.coef
+        return coef
+
+    def effects(self, estimate: SolverResult, costs: Array) -> Array:
+        """Those at which a row's flow is exp(the sum of its effects - ``costs``)."""
+        data, (dual,) = self.data, estimate.state.duals
+        effects = self.table.effects(dual, self._total * self.totals)
+        effects += mix(dual.coef[None], self._effects[:-1])[0]
+        if len(rows := self._singletons[:, 0]):
+            targets = np.log(data.flows[rows]) + costs[rows]
+            kernels.unpeel(data.codes, self._singletons, targets, effects)
+        return effects
+
+    def fitted(self, estimate: SolverResult) -> FittedFlows:
+        """What prediction needs."""
+        data, coef = self.data, self.coef(estimate)
+        costs = data.costs(coef)
+        rows = slice(None) if self.live.all() else np.flatnonzero(self.live)
+        totals = self._total * self.totals
+        if len(alone := self._singletons[:, 0]):
+            totals += level_sums(data.codes[:, alone], self._masses[alone], len(totals))
+        return FittedFlows(
+            codes=np.ascontiguousarray(data.codes[:, rows]),
+            bounds=data.bounds,
+            costs=costs[rows],
+            weights=None if data.weights is None else data.weights[rows],
+            totals=totals,
+            effects=self.effects(estimate, costs),
+            coef=coef,
+            centre=data.centre,
+            barrier=self.barrier,
+        )

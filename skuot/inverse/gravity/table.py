@@ -1,146 +1,232 @@
-"""Features given for a list of pairs only: a table of origins and destinations."""
+"""The rows of a table, each of which has one level in every set of fixed effects.
 
-from dataclasses import dataclass
+Levels are numbered through all the sets, so that one vector holds every effect. The
+set with the most levels is eliminated exactly, as the rows of a market are. The levels
+of all the others are that market's columns.
+"""
+
+from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+import pandas as pd
 
 from skuot._typing import Array
-from skuot.inverse.curvature import two_way_effects
-from skuot.inverse.loss import DualState, Sums
-from skuot.pairwise.compiler import kernel
+from skuot.inverse.curvature import conjugate_gradients
+from skuot.inverse.gravity import kernels
+from skuot.inverse.loss import DualState, Loss, Market, Population, Sums
+from skuot.inverse.metric import Metric
 from skuot.pairwise.threads import count_workers, for_row_ranges
 
-_WORK_PER_PAIR = 150
+_CHUNK = 1024
+_SWEEP_WORK, _PROJECTION_WORK = 100, 30
+_FEATURES_AT_ONCE = 32
+EXACT = 1e-11
+_NOTHING = np.empty((0, 0))
 
 
-@kernel
-def _sweep(
-    starts: Array,
-    columns: Array,
-    features: Array,
-    coef: Array,
-    bias: Array,
-    weights: Array,
-    lse: Array,
-    sums: Array,
-    moments: Array,
-) -> None:
-    scratch = np.empty(len(bias))
-    for i in range(len(lse)):
-        own = columns[starts[i] : starts[i + 1]]
-        scores = scratch[: len(own)]
-        for e in range(len(own)):
-            scores[e] = bias[own[e]]
-        for k in range(len(coef)):
-            feature = features[k, starts[i] : starts[i + 1]]
-            for e in range(len(own)):
-                scores[e] -= coef[k] * feature[e]
-        peak, total = scores.max(), 0.0
-        for e in range(len(own)):
-            scores[e] = np.exp(scores[e] - peak)
-            total += scores[e]
-        lse[i], scale = peak + np.log(total), weights[i] / total
-        for e in range(len(own)):
-            sums[own[e]] += scale * scores[e]
-        for k in range(len(coef)):
-            feature, moment = features[k, starts[i] : starts[i + 1]], 0.0
-            for e in range(len(own)):
-                moment += scores[e] * feature[e]
-            moments[k] += scale * moment
+def level_sums(codes: Array, values: Array, size: int) -> Array:
+    """The sum of ``values`` over the rows of each level in any row of ``codes``."""
+    sums = np.zeros(size)
+    for own in np.atleast_2d(codes):
+        kernels.add_by_level(own, values, sums)
+    return sums
 
 
-@kernel
-def _weighted_sums(
-    rows: Array,
-    columns: Array,
-    features: Array,
-    weights: Array,
-    by_row: Array,
-    by_column: Array,
-) -> None:
-    for e in range(len(rows)):
-        for k in range(len(features)):
-            value = weights[e] * features[k, e]
-            by_row[rows[e], k] += value
-            by_column[columns[e], k] += value
+def weighted_products(left: Array, right: Array, weights: Array) -> Array:
+    """``left * weights @ right.T``, if ``right`` begins with the rows of ``left``."""
+    if len(left) > _FEATURES_AT_ONCE:
+        return left * weights @ right.T
+    return kernels.weighted_products(left, right, weights)
 
 
-@kernel
-def _subtract(
-    rows: Array, columns: Array, features: Array, u: Array, v: Array
-) -> Array:
-    out = np.empty_like(features)
-    for e in range(len(rows)):
-        for k in range(len(features)):
-            out[k, e] = features[k, e] - u[rows[e], k] - v[columns[e], k]
-    return out
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """Pairs (rows[e], columns[e]), sorted, in which every row and column appears."""
-
-    rows: Array
-    columns: Array
-    shape: tuple[int, int]
-
-    @property
-    def starts(self) -> Array:
-        """Where each row's pairs begin, and where the last end."""
-        return np.searchsorted(
-            self.rows, np.arange(self.shape[0] + 1, dtype=self.rows.dtype)
-        )
-
-    def matrix(self, entries: Array) -> csr_array:
-        """The sparse matrix with an entry for each pair."""
-        starts = self.starts.astype(self.columns.dtype)
-        return csr_array((entries, self.columns, starts), self.shape)
-
-    def demean(
-        self, features: Array, weights: Array, accuracy: float
-    ) -> tuple[Array, Array, Array]:
-        """Weighted least squares of (p, pairs) features on both sides' effects.
-
-        Returns what is left of them, and the effects, of shapes (n, p) and (m, p).
-        """
-        plan = self.matrix(weights)
-        sums = (
-            np.zeros((self.shape[0], len(features))),
-            np.zeros((self.shape[1], len(features))),
-        )
-        _weighted_sums(self.rows, self.columns, features, weights, *sums)
-        errors = accuracy * np.sqrt(
-            np.einsum("ke,ke,e->k", features, features, weights)
-        )
-        u, v = two_way_effects(plan, (plan.sum(axis=1), plan.sum(axis=0)), sums, errors)
-        return _subtract(self.rows, self.columns, features, u, v), u, v
+def combine(first: Array, second: Array) -> tuple[Array, Array, Array]:
+    """A code for each row's pair of codes, and the two parts of each new code."""
+    width = int(second.max()) + 1
+    keys = first * np.int64(width)
+    keys += second
+    codes, distinct = pd.factorize(keys, size_hint=1024)
+    return codes, *np.divmod(distinct, width)
 
 
 class Table:
-    """The interaction of (p, pairs) features, between hard marginals."""
+    """The ``kept`` rows, sorted by the set of effects that has the most levels.
 
-    def __init__(self, pairs: Pairs, features: Array) -> None:
-        self.pairs, self.features, self._starts = pairs, features, pairs.starts
+    ``codes`` has a row for each set, and set k has the levels from ``bounds[k]`` up to
+    ``bounds[k + 1]``.
+    """
+
+    def __init__(self, codes: Array, bounds: Array, kept: Array) -> None:
+        self.bounds, self.size = bounds, int(bounds[-1])
+        self.counts = kernels.count_levels(codes, kept, self.size)
+        used = np.flatnonzero(self.counts)
+        self.n_levels = np.diff(np.searchsorted(used, bounds))
+        first = int(self.n_levels.argmax())
+        leading = (bounds[first] <= used) & (used < bounds[first + 1])
+        self.levels = used[leading], used[~leading]
+        """The level of each group of rows, and of each of the market's columns."""
+        self.starts = np.concatenate([[0], np.cumsum(self.counts[self.levels[0]])])
+        places = np.zeros(self.size, np.int64)
+        places[self.levels[0]] = self.starts[:-1]
+        places[self.levels[1]] = np.arange(len(self.levels[1]))
+        self.order = np.empty(self.starts[-1], np.uint32)
+        self.columns = np.empty((len(codes) - 1, len(self.order)), np.uint32)
+        kernels.sort_rows(codes, kept, first, places, self.order, self.columns)
+        edges = np.arange(0, len(self.order) + _CHUNK, _CHUNK)
+        self.chunks = np.unique(np.searchsorted(self.starts[:-1], edges))
+        """Groups are worked on in runs of about a thousand rows, which stay in cache."""
+        self.longest = int(np.diff(self.starts[self.chunks]).max())
+
+    def take(self, values: Array, out: Array | None = None) -> Array:
+        """The entries of these rows, in their order here."""
+        out = np.empty(len(self.order), values.dtype) if out is None else out
+        kernels.gather(values, self.order, out)
+        return out
+
+    def totals(self, values: Array) -> tuple[Array, Array]:
+        """The sums over each group, and over each column."""
+        by_column = level_sums(self.columns, values, len(self.levels[1]))
+        return np.add.reduceat(values, self.starts[:-1]), by_column
+
+    def by_level(self, of_groups: Array, of_columns: Array) -> Array:
+        """One entry for each level, along the last axis; zero if it has no row."""
+        merged = np.zeros((*of_groups.shape[:-1], self.size))
+        merged[..., self.levels[0]], merged[..., self.levels[1]] = of_groups, of_columns
+        return merged
+
+    def demean(self, values: Array, weights: Array, accuracy: float) -> Array:
+        """Take the weighted least-squares fit by the effects out of ``values``.
+
+        They are (p, rows), and are overwritten. Returns the effects, as (p, levels).
+        """
+        regression = _Regression(self, weights)
+        effects = np.empty((len(values), self.size))
+        for start in range(0, len(values), _FEATURES_AT_ONCE):
+            part = slice(start, start + _FEATURES_AT_ONCE)
+            effects[part] = regression.demean(values[part], accuracy)
+        return effects
+
+    def loss(
+        self, interaction: "Costs", totals: Array, observed: Array, metric: Metric
+    ) -> Loss:
+        """The loss that holds the total flow of each level."""
+        rows, columns = (Population(totals[levels]) for levels in self.levels)
+        market = Market(interaction, rows, columns, observed)
+        return Loss([market], metric, every_column=True)
+
+    def potentials(self, effects: Array, totals: Array) -> Array:
+        """The point of that loss at which the columns have these effects."""
+        own = totals[self.levels[1]]
+        return len(self.columns) * effects[self.levels[1]] - np.log(own / own.sum())
+
+    def effects(self, dual: DualState, totals: Array) -> Array:
+        """Each level's term in the logarithm of the flows."""
+        level = np.log(totals[self.levels[0]].sum())
+        return self.by_level(
+            dual.row_bias + level, dual.column_bias / len(self.columns)
+        )
+
+
+class _Regression:
+    """Weighted least squares on the effects, with the groups' eliminated."""
+
+    def __init__(self, table: Table, weights: Array) -> None:
+        self._table, self._weights = table, weights
+        groups = np.add.reduceat(weights, table.starts[:-1])
+        self._inverse = (groups > 0) / np.maximum(groups, 1e-300)
+
+    @cached_property
+    def _diagonal(self) -> Array:
+        """What is left of each column's weight once the groups have adjusted."""
+        table, diagonal = self._table, np.full(len(self._table.levels[1]), 1e-300)
+        kernels.add_leverage(
+            table.starts, table.columns, self._weights, self._inverse, diagonal
+        )
+        return diagonal
+
+    def _project(self, values: Array, effects: Array, means: Array) -> Array:
+        table, n_chunks = self._table, len(self._table.chunks) - 1
+        work = _PROJECTION_WORK * len(effects) * table.columns.size / n_chunks
+        workers = count_workers(n_chunks, work)
+        sums = np.zeros((workers, *effects.shape))
+
+        def task(worker: int, start: int, stop: int) -> None:
+            kernels.project(
+                table.chunks[start : stop + 1],
+                table.starts,
+                table.columns,
+                self._weights,
+                self._inverse,
+                values,
+                effects,
+                means,
+                sums[worker],
+                np.empty(table.longest),
+            )
+
+        for_row_ranges(task, n_chunks, work, workers)
+        return sums.sum(axis=0)
+
+    def demean(self, values: Array, accuracy: float) -> Array:
+        n, m = map(len, self._table.levels)
+        sizes = np.sqrt(kernels.weighted_squares(values, self._weights))
+        effects = conjugate_gradients(
+            lambda rows: self._project(_NOTHING, -rows, _NOTHING),
+            self._project(values, np.zeros((len(values), m)), _NOTHING),
+            self._diagonal,
+            accuracy * sizes,
+        )
+        means = np.empty((len(values), n))
+        self._project(values, effects, means)
+        return self._table.by_level(means, effects)
+
+
+class Costs:
+    """The interaction of a table's (p, rows) features, and its ``known`` costs.
+
+    A row's score has the mean of its columns' biases, so a Sinkhorn step moves each
+    set of effects its share of the way, which cannot overshoot.
+    """
+
+    def __init__(self, table: Table, features: Array, known: Array | None) -> None:
+        self.table, self.features = table, features
+        self._known = np.empty(0) if known is None else known
 
     def sweep(
         self, coef: Array, bias: Array, log_weights: Array, tilt: float, accuracy: float
     ) -> Sums:
-        (n, m), weights = self.pairs.shape, np.exp(log_weights)
-        work = _WORK_PER_PAIR * len(self.pairs.rows) / n
-        workers, lse = count_workers(n, work), np.empty(n)
-        sums, moments = np.zeros((workers, m)), np.zeros((workers, len(coef)))
-
-        def task(worker: int, start: int, stop: int) -> None:
-            table = self._starts[start : stop + 1], self.pairs.columns, self.features
-            out = lse[start:stop], sums[worker], moments[worker]
-            _sweep(*table, coef, bias, weights[start:stop], *out)
-
-        for_row_ranges(task, n, work, workers)
-        noise = 1e-16 * (4 + np.abs(bias).mean())
-        return Sums(lse, sums.sum(axis=0), moments.sum(axis=0), noise)
+        return self._sweep(coef, bias, np.exp(log_weights), np.empty(0))
 
     def shares(self, dual: DualState) -> Array:
-        """Each pair's entry of the plan."""
-        logs = dual.row_bias[self.pairs.rows] + dual.column_bias[self.pairs.columns]
-        return np.exp(logs - np.einsum("k,ke->e", dual.coef, self.features))
+        """Each row's share of the fitted flow."""
+        shares = np.empty(len(self.table.order))
+        self._sweep(dual.coef, dual.column_bias, dual.row_masses, shares)
+        return shares
+
+    def _sweep(self, coef: Array, bias: Array, masses: Array, shares: Array) -> Sums:
+        table, n_chunks = self.table, len(self.table.chunks) - 1
+        work = _SWEEP_WORK * len(table.order) / n_chunks
+        workers, lse = count_workers(n_chunks, work), np.empty(len(masses))
+        sums, moments = np.zeros((workers, len(bias))), np.zeros((workers, len(coef)))
+        effects = bias / len(table.columns)
+
+        def task(worker: int, start: int, stop: int) -> None:
+            kernels.sweep(
+                table.chunks[start : stop + 1],
+                table.starts,
+                table.columns,
+                self.features,
+                self._known,
+                coef,
+                effects,
+                masses,
+                lse,
+                sums[worker],
+                moments[worker],
+                shares,
+                np.zeros((table.longest // kernels.LANES + 1, 1, kernels.LANES)),
+            )
+
+        for_row_ranges(task, n_chunks, work, workers)
+        noise = 1e-16 * (4 + np.abs(bias).sum() / len(bias))
+        columns = sums.sum(axis=0) / len(table.columns)
+        return Sums(lse, columns, moments.sum(axis=0), noise)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from skuot._progress import Progress
+from skuot._typing import Array
 from skuot.inverse.loss import Loss
 from skuot.inverse.solvers.optimality import SolverResult
 from skuot.inverse.solvers.sista import Sista
@@ -15,10 +16,14 @@ _COEFFICIENTS_PER_ITERATION = 30
 
 
 def solve_path(
-    loss: Loss, penalties: Sequence[Penalty | None], tol: float, max_iter: int
+    loss: Loss,
+    penalties: Sequence[Penalty | None],
+    tol: float,
+    max_iter: int,
+    start: Array | None = None,
 ) -> Iterator[tuple[SolverResult, Progress]]:
     """Solve for each penalty in turn."""
-    search, excess = Sista(loss), 0
+    search, excess = Sista(loss, start), 0
     for penalty in penalties:
         progress = Progress(max_iter)
         yield search.solve(penalty, tol, progress), progress
