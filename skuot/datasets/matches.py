@@ -1,4 +1,4 @@
-"""Matched pairs: generated with a known cost, and a survey of couples."""
+"""Matched pairs: generated with a known cost, and published couples."""
 
 import os
 from numbers import Integral, Real
@@ -29,6 +29,23 @@ _HUSBANDS, _WIVES = (
         (
             "Yvals.csv",
             "e99e148ef0e9c2548f278e5d6d5b7bd8cd24100670366b5c2879881bea08992e",
+        ),
+    )
+)
+_MARRIAGES, _SINGLES = (
+    _HUSBANDS._replace(
+        folder="choo_siow",
+        path=f"data_mec_optim/marriage-ChooSiow/{name}",
+        sha256=sha256,
+    )
+    for name, sha256 in (
+        (
+            "marr.txt",
+            "8d5b8ddadf6a707274a03406cc7be768ab0ec57630c1ab01a74e2eb861620a28",
+        ),
+        (
+            "n_singles.txt",
+            "c9ff4ab9c49f1d85bef4b9447ef33b2d151f349d5acd4fc19f7061381e0466e6",
         ),
     )
 )
@@ -141,3 +158,40 @@ def fetch_marriage(*, data_home: str | os.PathLike[str] | None = None) -> Bunch:
         for file in (_HUSBANDS, _WIVES)
     )
     return Bunch(husbands=husbands, wives=wives)
+
+
+def fetch_marriage_by_age(
+    *, n_ages: int = 60, data_home: str | os.PathLike[str] | None = None
+) -> Bunch:
+    """US marriages by the spouses' ages, with those who stayed single.
+
+    From Choo and Siow, "Who marries whom and why", Journal of Political Economy 114(1),
+    2006. The files state no licence.
+
+    Parameters
+    ----------
+    n_ages : int, default=60
+        How many years of age to keep, from 16.
+    data_home : path, optional
+        The cache. By default ``$SKUOT_DATA``, or a folder in scikit-learn's.
+
+    Returns
+    -------
+    Bunch
+        ``men`` and ``women``, DataFrames with the column age, and ``counts``. Row i of
+        the three is the couples of two ages or, if one side is NaN, the singles of one.
+
+    Examples
+    --------
+    >>> fetch_marriage_by_age(n_ages=25).counts.shape  # doctest: +SKIP
+    (675,)
+    """
+    check_scalar(n_ages, "n_ages", Integral, min_val=1, max_val=60)
+    couples = np.loadtxt(_MARRIAGES.fetch(data_home))[:n_ages, :n_ages]
+    singles = np.loadtxt(_SINGLES.fetch(data_home))[:n_ages]
+    ages, nobody = 16.0 + np.arange(n_ages), np.full(n_ages, np.nan)
+    return Bunch(
+        men=pd.DataFrame({"age": np.r_[ages.repeat(n_ages), ages, nobody]}),
+        women=pd.DataFrame({"age": np.r_[np.tile(ages, n_ages), nobody, ages]}),
+        counts=pd.Series(np.r_[couples.ravel(), singles.T.ravel()], name="count"),
+    )

@@ -24,18 +24,22 @@ class InverseOT(BaseMatching):
         + \alpha R(\theta),
 
     every measure of mass one. With hard marginals and no penalty this is maximum
-    likelihood.
+    likelihood. With ``unmatched="choo-siow"`` the couples of two types number
+    :math:`\sqrt{\mu_{x0} \mu_{0y}}\, e^{-c / \varepsilon}` instead,
+    given the singles of each.
 
     Parameters
     ----------
     alpha : float or "auto", default="auto"
         The strength of the penalty. "auto" is of order √(log n / n), which recovers
-        a sparse cost's support but shrinks its entries; n is the sum of the pairs'
-        weights. Use 0 for unbiased estimates with standard errors.
+        a sparse cost's support but shrinks its entries; n is the number of pairs.
+        Use 0 for unbiased estimates with standard errors.
     basis : str or callable, default="bilinear"
         "bilinear" is xᵀθy, "squared-difference" Σ θ_k (x_k - y_k)² and
         "absolute-difference" Σ θ_k abs(x_k - y_k). A callable takes two arrays whose
-        rows are k pairs, and returns their (k, p) features.
+        rows are k pairs, and returns their (k, p) features. The named bases take a
+        data frame's categorical or text column as dummies, and the differences pair
+        the columns by name if X and y have the same names.
     penalty : {"l1", "nuclear", "group"}, default="l1"
         R: for exact zeros, for exact low rank, or for whole groups of zeros.
     groups : {"rows", "columns"} or array-like, default=None
@@ -45,21 +49,35 @@ class InverseOT(BaseMatching):
         With hard marginals only the unit of θ, so there is no point in tuning it.
     rho : float or pair of floats, default=inf
         How firmly the (source, target) populations must all be matched, in units of
-        the cost. If one is finite, ``fit`` needs the unmatched too.
+        the cost. If one is finite, ``fit`` needs the unmatched too. It has no part
+        in ``unmatched="choo-siow"``.
+    unmatched : {"kl", "choo-siow"}, default="kl"
+        The model of who stays unmatched: the KL penalties of a finite ``rho``, or Choo
+        and Siow's market of discrete types with singles. The latter adds an
+        unpenalised intercept, and its joint surplus is -2 c / ε.
+    offset : callable, default=None
+        A known part of the cost. It takes two arrays whose rows are k pairs, and
+        returns their k costs.
+    weight_type : {"frequency", "sampling"}, default="frequency"
+        Whether ``sample_weight`` counts repeats of each row, or gives the relative
+        weight of rows that were each seen once. Sampling weights may have any unit.
     standardize : bool, default=True
         Penalise the coefficients of features of unit spread. ``coef_`` is in the
         data's units either way.
     solver : {"sista", "proximal-gradient", "lbfgs"}, default="sista"
         Accelerated Sinkhorn and proximal steps; proximal steps on a solved inner
         problem; or L-BFGS on the semi-dual with θ factored. The first is the fastest.
+    accelerate : bool, default=True
+        If False, ``solver="sista"`` takes the published algorithm's steps and no
+        others, which is many times slower and needs hard marginals.
     robust : bool, default=False
         Sandwich standard errors, valid if the basis is wrong, rather than those of
-        the inverse Hessian. A finite ``rho`` always has them.
+        the inverse Hessian. Sampling weights and the unmatched always have them.
     tol : float, default=1e-7
         The bound on the share of misplaced mass, and on the error in each
         optimality condition in units of its feature's spread.
     max_iter : int, default=10000
-        The most iterations.
+        The maximum number of iterations.
     warm_start : bool, default=False
         Start from the last fit, if it had the same targets and coefficients.
     verbose : bool, default=False
@@ -73,8 +91,12 @@ class InverseOT(BaseMatching):
         θ.
     affinity_ : ndarray
         -θ: positive where like attracts like, for the bilinear basis.
+    intercept_ : float
+        The constant in the cost, if ``unmatched="choo-siow"``.
     stderr_ : ndarray
-        Only if ``alpha=0``.
+        The standard errors of θ, if ``alpha=0``.
+    covariance_ : ndarray of shape (p, p)
+        The covariance of ``coef_.ravel()``, if ``alpha=0``.
     alpha_ : float
         The strength that was used.
     n_iter_ : int
@@ -108,7 +130,12 @@ class InverseOT(BaseMatching):
         **BaseMatching._parameter_constraints,
         "alpha": [NON_NEGATIVE, AUTO],
         "solver": [SOLVER],
+        "accelerate": ["boolean"],
         "warm_start": ["boolean"],
+    }
+    _absent_when_stored: ClassVar[dict[str, Any]] = {
+        **BaseMatching._absent_when_stored,
+        "accelerate": True,
     }
 
     def __init__(
@@ -120,8 +147,12 @@ class InverseOT(BaseMatching):
         groups: Any = None,
         epsilon: float = 1.0,
         rho: float | tuple[float, float] = np.inf,
+        unmatched: str = "kl",
+        offset: Any = None,
+        weight_type: str = "frequency",
         standardize: bool = True,
         solver: str = "sista",
+        accelerate: bool = True,
         robust: bool = False,
         tol: float = 1e-7,
         max_iter: int = 10_000,
@@ -135,8 +166,12 @@ class InverseOT(BaseMatching):
         self.groups = groups
         self.epsilon = epsilon
         self.rho = rho
+        self.unmatched = unmatched
+        self.offset = offset
+        self.weight_type = weight_type
         self.standardize = standardize
         self.solver = solver
+        self.accelerate = accelerate
         self.robust = robust
         self.tol = tol
         self.max_iter = max_iter
@@ -151,13 +186,14 @@ class InverseOT(BaseMatching):
         Parameters
         ----------
         X : array-like of shape (n_samples, d_x)
-            The sources. If the targets' ``rho`` is finite, a row that is all NaN
-            marks the target in that row as unmatched.
+            The sources. With a finite ``rho`` for the targets, or in Choo and Siow's
+            market, a row that is all NaN marks the target in that row as unmatched.
         y : array-like of shape (n_samples, d_y) or (n_samples,)
-            Row i is the partner of row i of X. If the sources' ``rho`` is finite, a
-            row that is all NaN marks that source as unmatched.
+            Row i is the partner of row i of X. In the same way, a row that is all NaN
+            marks that source as unmatched.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row was seen.
+            How many times each row was seen, or with ``weight_type="sampling"`` its
+            relative weight.
 
         Returns
         -------
@@ -171,5 +207,6 @@ class InverseOT(BaseMatching):
                 last.matches.target.points, problem.matches.target.points
             )
             start = last.point if same else start
-        self._solve(problem, alpha, self.solver, start)
+        plain = self.solver == "sista" and not self.accelerate
+        self._solve(problem, alpha, None if plain else self.solver, start)
         return self

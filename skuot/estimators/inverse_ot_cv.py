@@ -1,23 +1,21 @@
 """The path of costs as the penalty falls, and the choice of a point on it."""
 
 from collections.abc import Iterator
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.model_selection import KFold, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
 from skuot._progress import Progress
-from skuot._sklearn import Interval
 from skuot._typing import Array
-from skuot._validation import COUNT
+from skuot._validation import check_aligned
 from skuot.estimators._base.cost import check_estimate
 from skuot.estimators._base.fitting import all_or_nothing
 from skuot.estimators._base.matching import BaseMatching
 from skuot.estimators._base.matching_problem import MatchingProblem
+from skuot.estimators._base.search import PATH, alpha_grid, split_weights
 from skuot.estimators._input.matches import trait_names
 from skuot.inverse.matching.matches import Matches
 from skuot.inverse.solvers.optimality import SolverResult
@@ -42,15 +40,17 @@ class InverseOTCV(BaseMatching):
     eps : float, default=0.01
         The ratio of the smallest of those to the largest.
     cv : int, splitter or iterable of splits, default=5
-        An integer gives that many folds, shuffled with ``random_state``.
+        An integer gives that many folds, shuffled with ``random_state``: of the
+        pairs, or of the ``groups`` given to ``fit``. With an integer or a ``KFold``, a
+        row that counts several pairs is split among the folds.
     n_jobs : int, default=None
         How many folds joblib runs at once.
     random_state : int, RandomState or None, default=0
         Seeds the folds.
-    basis, penalty, groups, epsilon, rho, standardize, robust
-        See :class:`InverseOT`.
-    tol, max_iter, verbose, device
-        See :class:`InverseOT`.
+    basis, penalty, groups, epsilon, rho, unmatched, offset, weight_type, standardize
+        The model and its penalty, as in :class:`InverseOT`.
+    robust, tol, max_iter, verbose, device
+        The errors of a refit and the solver's limits, as in :class:`InverseOT`.
 
     Attributes
     ----------
@@ -76,11 +76,7 @@ class InverseOTCV(BaseMatching):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseMatching._parameter_constraints,
-        "alphas": [COUNT, "array-like"],
-        "eps": [Interval(Real, 0, 1, closed="right")],
-        "cv": ["cv_object"],
-        "n_jobs": [Integral, None],
-        "random_state": ["random_state"],
+        **PATH,
     }
 
     def __init__(
@@ -96,6 +92,9 @@ class InverseOTCV(BaseMatching):
         groups: Any = None,
         epsilon: float = 1.0,
         rho: float | tuple[float, float] = np.inf,
+        unmatched: str = "kl",
+        offset: Any = None,
+        weight_type: str = "frequency",
         standardize: bool = True,
         robust: bool = False,
         tol: float = 1e-7,
@@ -113,6 +112,9 @@ class InverseOTCV(BaseMatching):
         self.groups = groups
         self.epsilon = epsilon
         self.rho = rho
+        self.unmatched = unmatched
+        self.offset = offset
+        self.weight_type = weight_type
         self.standardize = standardize
         self.robust = robust
         self.tol = tol
@@ -121,27 +123,34 @@ class InverseOTCV(BaseMatching):
         self.device = device
 
     @all_or_nothing
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
         """Choose alpha, and fit to all the rows. See :meth:`InverseOT.fit`.
 
         Parameters
         ----------
         X, y, sample_weight
             As in :meth:`InverseOT.fit`.
+        groups : array-like of shape (n_samples,), default=None
+            Labels of rows that are held out together, such as a firm's workers.
 
         Returns
         -------
         self
         """
+        check_aligned(X, groups=groups)
         problem, self.alphas_ = self._pose_path(X, y, sample_weight)
-        whole, cv = problem.matches, 5 if self.cv is None else self.cv
-        if isinstance(cv, Integral):
-            cv = KFold(cv, shuffle=True, random_state=self.random_state)
+        whole = problem.matches
+        splits = split_weights(
+            self, whole.x, whole.y, whole.weights, not whole.sampled, groups
+        )
         folds = [
-            (whole.take(train), whole.take(test))
-            for train, test in check_cv(cv).split(whole.x, whole.y)
+            (whole.weighted(train), whole.weighted(test)) for train, test in splits
         ]
-        if not all(len(part.matched) for fold in folds for part in fold):
+        if not all(
+            len(part.x) and len(part.matched) for fold in folds for part in fold
+        ):
             raise ValueError("A fold of cv has no matched pair of positive weight.")
         scores = Parallel(self.n_jobs, return_as="generator")(
             delayed(self._score_fold)(*fold) for fold in folds
@@ -155,7 +164,7 @@ class InverseOTCV(BaseMatching):
 
     def _pose_path(self, X: Any, y: Any, weights: Any) -> tuple[MatchingProblem, Array]:
         problem = self._pose(X, y, weights, penalised=bool(np.all(self.alphas)))
-        return problem, problem.grid(self.alphas, self.eps, self.tol, self.max_iter)
+        return problem, alpha_grid(self, problem.loss, problem.norm, problem.weights)
 
     def _walk(self, problem: MatchingProblem, alphas: Array) -> Iterator[SolverResult]:
         """The fit at each strength."""
@@ -175,7 +184,7 @@ class InverseOTCV(BaseMatching):
             cleared = solve_forward(loss, fit.coef, tol, progress, start)
             if not cleared.converged:
                 check_estimate(self, cleared, progress)
-            scores.append(self._score(test, loss, cleared))
+            scores.append(self._score(problem.basis, test, loss, cleared))
             start = cleared.state.point
             if fit.residual > tol:  # It has warned, and weaker penalties are harder.
                 break
@@ -202,8 +211,9 @@ def inverse_ot_path(
     sample_weight : array-like of shape (n_samples,), default=None
         How many times each pair was seen.
     **parameters
-        ``basis``, ``penalty``, ``groups``, ``epsilon``, ``rho``, ``standardize``,
-        ``tol``, ``max_iter``, ``verbose`` and ``device``, as in :class:`InverseOT`.
+        ``basis``, ``penalty``, ``groups``, ``epsilon``, ``rho``, ``unmatched``,
+        ``offset``, ``weight_type``, ``standardize``, ``tol``, ``max_iter``, ``verbose``
+        and ``device``, as in :class:`InverseOT`.
 
     Returns
     -------

@@ -21,9 +21,18 @@ class Blocks:
     """Any features, less their parts ``row_effects`` and ``column_effects``.
 
     These have shapes (p, n) and (p, m), and are zero until ``centre`` is called.
+    ``known`` gives a cost to add, as one more feature.
     """
 
-    def __init__(self, features: Features, size: int, x: Array, y: Array) -> None:
+    def __init__(
+        self,
+        features: Features,
+        size: int,
+        x: Array,
+        y: Array,
+        known: Features | None = None,
+    ) -> None:
+        self._known = known
         self._features, self._x, self._y, self.size = features, x, y, size
         self.shape = len(x), len(y)
         self.row_effects = np.zeros((size, len(x)))
@@ -59,8 +68,21 @@ class Blocks:
         self.column_effects += columns
         return gram - _gram(columns, b)
 
-    def _scores(self, coef: Array, block: Array, bias: Array) -> Array:
-        return bias - mix(coef[None], block).reshape(-1, len(self._y))
+    def moments(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """The whole features' means and second moments, with these weights."""
+        means, second = np.zeros(self.size), np.zeros((self.size, self.size))
+        for rows, block in self.blocks(0, len(self._x)):
+            shares = np.outer(a[rows] / a.sum(), b / b.sum()).ravel()
+            means += block @ shares
+            second += _gram(block, shares)
+        return means, second
+
+    def costs(self, coef: Array, rows: slice, block: Array) -> Array:
+        """Of these rows' pairs, given their features."""
+        costs = mix(coef[None], block).reshape(-1, len(self._y))
+        if self._known is not None:
+            costs += self._known(self._x[rows], self._y)[0]
+        return costs
 
     def sweep(
         self, coef: Array, bias: Array, log_weights: Array, tilt: float, accuracy: float
@@ -76,7 +98,9 @@ class Blocks:
         @np.errstate(over="ignore", invalid="ignore")
         def task(worker: int, start: int, stop: int) -> None:
             for rows, block in self.blocks(start, stop):
-                powers, totals, peaks = _exponentiate(self._scores(coef, block, bias))
+                powers, totals, peaks = _exponentiate(
+                    bias - self.costs(coef, rows, block)
+                )
                 lse[rows] = peaks + np.log(totals) + own[rows]
                 weights = log_weights[rows] + tilt * lse[rows]
                 level = max(levels[worker], weights.max())
@@ -98,7 +122,7 @@ class Blocks:
         means = np.empty((len(self._x), values.shape[1]))
         bias = bias + coef @ self.column_effects
         for rows, block in self.blocks(0, len(self._x)):
-            powers, totals, _ = _exponentiate(self._scores(coef, block, bias))
+            powers, totals, _ = _exponentiate(bias - self.costs(coef, rows, block))
             means[rows] = powers @ values / totals[:, None]
         return means
 
@@ -137,7 +161,7 @@ class BlockPlan:
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
         for rows, block in self.pairs.blocks(0, len(self.row_bias)):
-            costs = mix(self.coef[None], block).reshape(-1, len(self.column_bias))
+            costs = self.pairs.costs(self.coef, rows, block)
             yield rows, np.exp(self.row_bias[rows, None] + self.column_bias - costs)
 
     def __matmul__(self, values: Array) -> Array:

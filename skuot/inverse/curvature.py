@@ -15,13 +15,16 @@ _COLUMNS_AT_ONCE = 32
 
 
 def conjugate_gradients(
-    times: Callable[[Array], Array], residuals: Array, diagonal: Array, errors: Array
+    times: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    residuals: Array,
+    errors: Array,
 ) -> Array:
     """Solve a semi-definite system for each row of ``residuals``, to its error."""
     solutions, rows = np.zeros_like(residuals), np.arange(len(residuals))
-    directions = residuals / diagonal
+    directions = precondition(residuals)
     energies = np.einsum("kj,kj->k", residuals, directions)
-    for _ in range(10 * len(diagonal) + 100):
+    for _ in range(10 * residuals.shape[1] + 100):
         if not (active := energies > errors[rows] ** 2).all():
             rows, energies = rows[active], energies[active]
             residuals, directions = residuals[active], directions[active]
@@ -32,7 +35,7 @@ def conjugate_gradients(
         lengths = energies / np.where(curvatures > 0, curvatures, np.inf)
         solutions[rows] += lengths[:, None] * directions
         residuals = residuals - lengths[:, None] * images
-        before, steepest = energies, residuals / diagonal
+        before, steepest = energies, precondition(residuals)
         energies = np.einsum("kj,kj->k", residuals, steepest) * (curvatures > 0)
         directions = steepest + (energies / before)[:, None] * directions
     warnings.warn(
@@ -66,7 +69,7 @@ def two_way_effects(
         part = slice(start, start + _COLUMNS_AT_ONCE)
         residuals = sums[1][:, part] - transposed @ (sums[0][:, part] / rows)
         v[:, part] = conjugate_gradients(
-            times, residuals.T, columns[:, 0], errors[part]
+            times, lambda own: own / columns.T, residuals.T, errors[part]
         ).T
         u[:, part] = (sums[0][:, part] - plan @ v[:, part]) / rows
     return u, v
@@ -76,6 +79,16 @@ def invert(hessian: Array) -> Array:
     """The inverse, whatever the units of the features."""
     scale = np.sqrt(np.abs(np.outer(np.diag(hessian), np.diag(hessian))))
     return np.linalg.inv(hessian / scale) / scale
+
+
+def check_hessian_size(free: Array) -> int:
+    """The number of ``free`` coefficients, if their Hessian is within the limit."""
+    if (size := int(free.sum())) > MOST_COEFFICIENTS:
+        raise ValueError(
+            f"The Hessian of {size:,} coefficients is past the limit of "
+            f"{MOST_COEFFICIENTS:,}."
+        )
+    return size
 
 
 class Profile(NamedTuple):
@@ -89,12 +102,7 @@ class Profile(NamedTuple):
     @classmethod
     def of(cls, market: Market, dual: DualState, free: Array) -> "Profile":
         """At a cleared market, in the coefficients that are ``free``."""
-        size, pairs = int(free.sum()), market.interaction
-        if size > MOST_COEFFICIENTS:
-            raise ValueError(
-                f"The Hessian of {size:,} coefficients is past the limit of "
-                f"{MOST_COEFFICIENTS:,}."
-            )
+        size, pairs = check_hessian_size(free), market.interaction
         plan = pairs.plan(dual.coef, dual.row_bias, dual.column_bias)
         chosen = np.flatnonzero(free[: pairs.size])
         *sums, second = pairs.second_moments(plan, chosen)

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -9,45 +10,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import linprog
 from sklearn.metrics import d2_tweedie_score
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skuot import GravityOT
 from skuot.datasets import fetch_trade
-
-SIDES = {"origin": ["o", "year"], "destination": ["d", "year"]}
-
-
-def panel(seed=0, n=8, kept=0.85):
-    """Two years, with absent pairs and zero flows."""
-    rng = np.random.default_rng(seed)
-    year, i, j = np.indices((2, n, n)).reshape(3, -1)[:, rng.random(2 * n * n) < kept]
-    X = pd.DataFrame(
-        {"o": [f"c{k}" for k in i], "d": [f"c{k}" for k in j], "year": year}
-    )
-    X = X.assign(far=rng.normal(size=len(X)) + i / 4, near=rng.integers(0, 2, len(X)))
-    return X, rng.poisson(np.exp(2 - X.far + 0.4 * X.near + j / 8)).astype(float)
+from tests.inverse.tables import PAIR, SIDES, dummies, influence, panel, poisson
 
 
-def dummies(X):
-    groups = [pd.get_dummies(X[side] + X.year.astype(str)) for side in "od"]
-    return np.hstack([X.drop(columns=["o", "d", "year"]), *groups]).astype(float)
-
-
-def poisson(design, y):
-    """Newton's method on a dense design; the fitted means and the coefficients."""
-    mean = (y + y.mean()) / 2
-    for _ in range(30):
-        root = np.sqrt(mean)
-        target = root * (np.log(mean) + y / mean - 1)
-        beta = np.linalg.lstsq(design * root[:, None], target, rcond=1e-11)[0]
-        mean = np.exp(design @ beta)
-    return mean, beta
-
-
-@pytest.mark.parametrize("cluster", [None, ["o", "d"]])
+@pytest.mark.parametrize("cluster", [None, PAIR])
 @pytest.mark.parametrize("solver", ["sista", "proximal-gradient", "lbfgs"])
 def test_it_is_poisson_regression_on_dummies(solver, cluster):
     X, y = panel()
@@ -57,9 +29,7 @@ def test_it_is_poisson_regression_on_dummies(solver, cluster):
     assert_allclose(model.coef_, -beta[:2], atol=1e-6)
     assert_allclose(model.predict(X), mean, rtol=1e-6)
     assert_allclose(model.score(X, y), d2_tweedie_score(y, mean, power=1))
-    scores = (
-        (y - mean)[:, None] * design @ np.linalg.pinv(design.T * mean @ design, 1e-11)
-    )
+    scores = influence(design, y, mean)
     groups = X.o + X.d if cluster else X.index
     sums = pd.DataFrame(scores[:, :2]).groupby(groups).sum()
     spare = len(X) - np.linalg.matrix_rank(design)
@@ -122,62 +92,10 @@ def test_held_out_pairs_are_predicted_from_the_effects():
     assert search.fit(X, y).best_params_ == {"alpha": 0.01}
 
 
-def test_an_origin_that_sends_nothing_is_dropped_and_predicted_zero():
-    X, y = panel()
-    idle = (X.o == "c3").to_numpy()
-    model = GravityOT(**SIDES).fit(X, y * ~idle)
-    rest = GravityOT(**SIDES).fit(X[~idle], y[~idle])
-    assert model.n_dropped_ == idle.sum() + rest.n_dropped_
-    assert_allclose([model.coef_, model.stderr_], [rest.coef_, rest.stderr_], rtol=1e-6)
-    assert not model.predict(X)[idle].any()
-
-
-@given(seed=st.integers(0, 10**6))
-def test_separation_is_found_exactly_when_a_linear_program_finds_it(seed):
-    X, y = panel(seed, n=4)
-    y = y * (np.random.default_rng(seed + 1).random(len(y)) < 0.65)
-
-    def separated(design):
-        """How many zeros some direction fits exactly, leaving the other flows alone."""
-        zeros, p = design[y == 0], design.shape[1]
-        eye, free = np.eye(len(zeros)), np.zeros(((y > 0).sum(), len(zeros)))
-        bounds = [(None, None)] * p + [(0, 1)] * len(zeros)
-        constraints = (
-            np.c_[zeros, eye],
-            eye[0] * 0,
-            np.c_[design[y > 0], free],
-            y[y > 0] * 0,
-        )
-        return round(
-            -linprog(np.r_[np.zeros(p), -eye.sum(0)], *constraints, bounds).fun
-        )
-
-    design = dummies(X)
-    by_margins, in_all = separated(design[:, 2:]), separated(design)
-    try:
-        model = GravityOT(**SIDES).fit(X, y)
-    except ValueError as error:
-        assert "not identified" in str(error) or in_all > by_margins
-    else:
-        assert model.n_dropped_ == by_margins == in_all
-
-
-def test_separation_names_the_features():
-    X, y = panel()
-    X = X.assign(mixed=X.near + (y == 0) * 0.5)
-    with pytest.raises(
-        ValueError, match=f"separation: {(y == 0).sum()} or more.*near, mixed"
-    ):
-        GravityOT(**SIDES).fit(X, y)
-    assert np.isfinite(GravityOT(0.01, **SIDES).fit(X, y).coef_).all()
-
-
-def test_a_feature_that_varies_both_ways_on_zeros_is_identified():
-    X, y = panel()
-    X = X.assign(odd=(y == 0) * np.where(X.index % 2, 1.0, -1.0))
-    assert_allclose(
-        GravityOT(**SIDES).fit(X, y).coef_, -poisson(dummies(X), y)[1][:3], atol=1e-6
-    )
+def narrow(X, level):
+    """The sum of an origin's and a destination's number, rounded to float32."""
+    o, d = (np.log(2.0 + X[side].str[1].astype(int)) for side in "od")
+    return (level + o + d).astype("float32")
 
 
 @pytest.mark.parametrize(
@@ -189,6 +107,12 @@ def test_a_feature_that_varies_both_ways_on_zeros_is_identified():
             "absorbed by the fixed effects: extra",
         ),
         (lambda X: X.far / 3 + X.d.str[1].astype(int), "collinear: far, extra"),
+        (lambda X: narrow(X, 30), "absorbed by the fixed effects: extra"),
+        (
+            lambda X: narrow(X, 1e4).astype(float),
+            "absorbed by the fixed effects: extra",
+        ),
+        (lambda X: (X.far + narrow(X, 300)).astype("float32"), "collinear: far, extra"),
     ],
 )
 def test_unidentified_features_are_named(column, message):
@@ -231,21 +155,37 @@ def test_ordinary_tables(convert):
     assert_allclose(model.predict(convert(X)), GravityOT(**SIDES).fit(X, y).predict(X))
 
 
+def numbered(X, y):
+    return X.assign(id=X.index.astype(str)), y
+
+
+def relabel(X, column, value):
+    return X.assign(**{column: X[column].astype(object).mask(X.index == 0, value)})
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda X, y: (X, y - 1), "Negative values in y"),
         (lambda X, y: (X, y * 0), "Every flow in y is zero"),
         (lambda X, y: (X, y[1:]), "rows and y has"),
-        (lambda X, y: (X.assign(year=0), y), "have 2 rows. For a panel"),
         (lambda X, y: (X.drop(columns="d"), y), "destination='d' is not among"),
+        (lambda X, y: (X.assign(far=X.far.mask(X.index > 4)), y), "'far' .* in row 5"),
         (
-            lambda X, y: (X.assign(region="north"), y),
-            "'region' is not named as a label",
+            lambda X, y: (X[2:].replace({"o": {"c0": None}}), y[2:]),
+            r"'o' .* row 0 \(index 2\).*\"NA\"",
         ),
-        (lambda X, y: (X.assign(far=np.inf), y), "'far' contains NaN or infinity"),
-        (lambda X, y: (X.assign(o=None), y), "'o' is missing"),
-        (lambda X, y: (X[["o", "d", "year"]], y), "0 are not labels"),
+        (lambda X, y: (X, np.where(X.index == 7, np.nan, y)), "y .* first in row 7"),
+        (lambda X, y: (X.sort_values("far"), pd.Series(y)), "index of y"),
+        (lambda X, y: (X[::-1], y[::-1], X.near + 1), "index of sample_weight"),
+        (lambda X, y: (relabel(X, "o", "c0 "), y), "'o' has both 'c0 ' and 'c0'"),
+        (lambda X, y: (relabel(X, "o", "C0"), y), "'o' has both 'C0' and 'c0'"),
+        (lambda X, y: (relabel(X, "year", "0"), y), "'year' has both '0' and 0"),
+        (lambda X, y: (X.assign(trade=y), y), "'trade' is the flow itself"),
+        (lambda X, y: (X.assign(trade=np.float32(y / 7)), y), "'trade' is the flow"),
+        (lambda X, y: (X.assign(**{"Unnamed: 0": X.index}), y), "row numbers"),
+        (lambda X, y: numbered(*panel(n=9)), "'id' is text with 1"),
+        (lambda X, y: (relabel(X.astype(str), "far", "n/a"), y), "convert.*n/a"),
     ],
 )
 def test_bad_input_is_named_and_leaves_the_fit(change, message):
@@ -263,19 +203,81 @@ def test_an_unseen_origin_is_named():
         GravityOT(**SIDES).fit(X, y).predict(X.replace({"o": {"c0": "Mu"}}))
 
 
+def test_score_refuses_flows_in_another_order():
+    X, y = panel()
+    with pytest.raises(ValueError, match="index of y"):
+        GravityOT(**SIDES).fit(X, y).score(X[::-1], pd.Series(y))
+
+
+def test_features_selects_and_predict_needs_no_other_column():
+    X, y = panel()
+    wide = X.assign(**{"Unnamed: 0": X.index}, trade=y, pair=X.o + X.d)
+    model = GravityOT(**SIDES, features=["near", "far"], cluster="pair").fit(wide, y)
+    plain = GravityOT(**SIDES).fit(X, y)
+    assert_allclose(model.coef_, plain.coef_[::-1], rtol=1e-6)
+    assert_allclose(model.predict(X.iloc[:, ::-1]), plain.predict(X), rtol=1e-6)
+    with pytest.raises(ValueError, match="lacks the column 'far'"):
+        model.predict(X.drop(columns="far"))
+
+
+BANDS = pd.IntervalIndex.from_breaks([0, 1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("convert", "names"),
+    [
+        (lambda k: pd.Categorical(np.array([2, 5, 10])[k]), ["5", "10"]),
+        (lambda k: np.array(["2", "5", "10"])[k], ["5", "10"]),
+        (lambda k: np.array(["a", "b", "c"], object)[k], ["b", "c"]),
+        (lambda k: pd.Categorical.from_codes(k, ["z", "b", "c", "unused"]), ["b", "c"]),
+        (lambda k: pd.Categorical.from_codes(k, BANDS), ["(1, 2]", "(2, 3]"]),
+    ],
+)
+def test_categories_become_dummies(convert, names, rng):
+    X, y = panel()
+    k = rng.integers(0, 3, len(X))
+    model = GravityOT(**SIDES).fit(table := X.assign(band=convert(k)), y)
+    mean, beta = poisson(dummies(X.assign(one=k == 1, two=k == 2)), y)
+    assert list(model.cost_features_[2:]) == [f"band={name}" for name in names]
+    assert_allclose(model.coef_, -beta[:4], atol=1e-6)
+    assert_allclose(model.predict(table[k == 2]), mean[k == 2], rtol=1e-6)
+    with pytest.raises(ValueError, match="'band' has a level not seen in fit, 'new'"):
+        model.predict(X.assign(band="new"))
+    grouped = GravityOT(0.06, **SIDES, penalty="group").fit(table, y)
+    labelled = grouped.set_params(groups=[0, 1, 2, 2]).coef_
+    assert_array_equal(grouped.fit(table, y).coef_, labelled)
+
+
+def test_polars_categories_keep_their_order_and_decimal_text_is_a_number():
+    X, y = panel()
+    table = pl.DataFrame(X.assign(near=np.where(X.near, "a", "z")).to_dict("list"))
+    table = table.cast({"near": pl.Enum(["z", "a"]), "far": pl.String})
+    model = GravityOT(**SIDES).fit(table, y)
+    assert list(model.cost_features_) == ["far", "near=a"]
+    assert_allclose(model.coef_, GravityOT(**SIDES).fit(X, y).coef_)
+
+
+def test_fits_that_0_1_0_pickled_give_what_they_gave():
+    stored = Path(__file__).with_name("gravity-0.1.0.pickle").read_bytes()
+    columns, y, fits = pickle.loads(stored)
+    X = pd.DataFrame(columns)
+    for model, predicted, table in fits:
+        assert_allclose(model.predict(X.assign(near=0)), predicted, rtol=1e-6)
+        assert_allclose(model.summary(refit=True).table, table, rtol=1e-4, atol=1e-12)
+        assert "clustered by o, d." in model.summary(refit=True).notes
+        if not model.alpha:
+            assert_allclose(model.wald_test("near").p, table[1, 3])
+            with pytest.raises(ValueError, match="without their covariance"):
+                model.wald_test(["far", "near"])
+            assert not hasattr(model, "covariance_")
+        assert "by o × d." in model.fit(X, y).summary(refit=True).notes
+
+
 # scikit-learn's data have no labels, so columns 0 and 1 stand in for them.
-TWO_COLUMNS = "its X has two columns, which leaves no cost feature beside the labels"
-REPEATS = "its X repeats values, which as labels list a pair twice"
+UNSEEN = "it predicts for labels that were not in the fit"
 INAPPLICABLE = {
-    "check_estimators_overwrite_params": TWO_COLUMNS,
-    "check_estimators_fit_returns_self": TWO_COLUMNS,
-    "check_readonly_memmap_input": TWO_COLUMNS,
-    "check_fit_idempotent": TWO_COLUMNS,
-    "check_fit_check_is_fitted": TWO_COLUMNS,
-    "check_n_features_in": TWO_COLUMNS,
-    "check_positive_only_tag_during_fit": REPEATS,
-    "check_estimators_dtypes": REPEATS,
-    "check_non_transformer_estimators_n_iter": REPEATS,
+    "check_fit_idempotent": UNSEEN,
+    "check_sample_weight_equivalence_on_dense_data": UNSEEN,
     "check_dtype_object": "it expects a label that is not a number to be refused",
 }
 

@@ -123,6 +123,64 @@ def test_cost_coupling_transform_and_score_match_pot(basis):
     )
 
 
+@pytest.mark.parametrize("basis", BASES)
+@pytest.mark.parametrize("alpha", [0, 0.1])
+def test_an_offset_is_a_known_cost(basis, alpha):
+    def offset(x, y):
+        return np.cos(x[..., 0] - y[..., 1])
+
+    X, y = matches(20)
+    known, features = offset(X[:, None], y[None]), oracles.all_features(basis, X, y)
+    expected = oracles.solve_dual(
+        features,
+        oracles.FEATURES[basis](X, y).mean(axis=0),
+        *[oracles.uniform(20)] * 2,
+        penalty=lambda theta: alpha * cp.norm1(theta),
+        base=known / 2,
+    )
+    model = InverseOT(alpha, basis=basis, offset=offset, epsilon=2, standardize=False)
+    assert_allclose(model.fit(X, y).coef_.ravel() / 2, expected, atol=5e-4)
+    cost = features @ model.coef_.ravel() + known
+    assert_allclose(model.cost(X, y), cost, atol=1e-9)
+    plan = oracles.plan(cost / 2)
+    assert_allclose(model.transform(X), 20 * plan @ y, atol=1e-5)
+    assert_allclose(model.score(X, y), np.log(400 * np.diag(plan)).mean(), atol=1e-6)
+
+
+@pytest.mark.parametrize("basis", BASES)
+@pytest.mark.parametrize("alpha", [0, 0.1])
+def test_without_acceleration_each_step_is_that_of_the_published_sista(basis, alpha):
+    X, y = matches(30)
+    phi = oracles.all_features(basis, X, y)
+    observed = oracles.FEATURES[basis](X, y).mean(axis=0)
+    left = phi - phi.mean(axis=0) - phi.mean(axis=1)[:, None] + phi.mean(axis=(0, 1))
+    theta, g, step = 0 * observed, np.zeros(30), 1 / left.var(axis=(0, 1)).max()
+
+    def plan(theta, f, g):
+        return np.exp(f[:, None] + g - phi @ theta) / 30**2
+
+    model = InverseOT(alpha, basis=basis, accelerate=False, standardize=False)
+    for k in range(1, 9):
+        f = -np.log(np.exp(g - phi @ theta).mean(axis=1))
+        g = -np.log(np.exp(f[:, None] - phi @ theta).mean(axis=0))
+        moments = np.einsum("ij,ijk", plan(theta, f, g), phi)
+        while True:
+            moved = theta - step * (observed - moments)
+            move = np.sign(moved) * np.maximum(abs(moved) - step * alpha, 0) - theta
+            if (
+                plan(theta + move, f, g).sum() - 1 + move @ moments
+                <= move @ move / step / 2
+            ):
+                break
+            step /= 2
+        theta = theta + move
+        with pytest.warns(ConvergenceWarning):
+            model.set_params(max_iter=k).fit(X, y)
+        assert_allclose(model.coef_.ravel(), theta, atol=1e-11)
+    plain = model.set_params(max_iter=10_000).fit(X, y).coef_
+    assert_allclose(plain, model.set_params(accelerate=True).fit(X, y).coef_, atol=1e-4)
+
+
 def test_a_callable_basis_and_its_names():
     X, y = matches(80)
 
@@ -273,6 +331,7 @@ def test_separation_in_a_callable_basis_is_named(solver):
         ({"basis": "squared-difference", "penalty": "group"}, None, "needs `groups`"),
         ({"penalty": "group", "groups": [0, 1]}, None, r"`groups` has shape \(2,\)"),
         ({"basis": lambda x, y: x[:1]}, None, "a row of features for each pair"),
+        ({"offset": lambda x, y: x}, None, "one cost for each pair, not 3"),
         ({"basis": lambda x, y: x + np.inf}, None, "NaN or infinity"),
         ({}, lambda X, y: (X[:, [0] * 1001], y[:, [0] * 1001]), "past the limit"),
     ],

@@ -41,6 +41,18 @@ def test_pots_unbalanced_plan_gives_back_its_cost(rho):
         assert_allclose(model.cost(x, y), 2 * x @ THETA @ y.T, atol=1e-4)
 
 
+@pytest.mark.parametrize("rho", RHOS[1:3])
+def test_an_offset_that_the_basis_spans_only_shifts_the_cost(rho):
+    X, y, weights = oracles.outer_join(*market(rho))
+    plain = InverseOT(0, rho=rho).fit(X, y, weights)
+    model = InverseOT(0, rho=rho, offset=lambda x, y: x[:, 0] * y[:, 1]).fit(
+        X, y, weights
+    )
+    assert_allclose(model.coef_, THETA - [[0, 1], [0, 0]], atol=1e-5)
+    assert_allclose(model.stderr_, plain.stderr_, rtol=1e-4)
+    assert_allclose(model.score(X, y, weights), plain.score(X, y, weights), atol=1e-6)
+
+
 def test_drawn_matches_recover_the_cost_within_its_errors(rng):
     X, y, weights = oracles.outer_join(*market((1.0, 1.0)))
     model = InverseOT(0, rho=1.0).fit(X, y, rng.poisson(1e5 * weights))

@@ -66,3 +66,14 @@ def outer_join(x, y, a, b, masses):
     weights = np.r_[masses.ravel(), a - masses.sum(axis=1), b - masses.sum(axis=0)]
     assert weights.min() > -1e-12
     return X, Y, np.where(weights > 1e-12, weights, 0.0)
+
+
+def choo_siow(cost, n, m):
+    """The couples of each pair of types, by solving for each side's singles in turn."""
+    kernel, roots = np.exp(-cost), np.sqrt(m)
+    for _ in range(2000):
+        pull = kernel @ roots / 2
+        others = np.sqrt(n + pull**2) - pull
+        pull = others @ kernel / 2
+        roots = np.sqrt(m + pull**2) - pull
+    return others[:, None] * kernel * roots

@@ -51,12 +51,17 @@ def minimise(
     assert penalty is None or isinstance(penalty, Penalty)
     solve = solve_hadamard if solver == "lbfgs" else solve_proximal_gradient
     estimate = solve(loss, penalty, start, tol, progress)
-    if penalty is None and estimate.converged:
-        # A residual also vanishes on the way to infinity, which only SISTA notices.
-        budget = Progress(progress.max_iter)
-        check = Sista(loss, start).solve(None, tol, budget)
-        return estimate._replace(runaway=check.runaway)
-    return estimate
+    return estimate if penalty else notice_runaway(loss, estimate, start, tol, progress)
+
+
+def notice_runaway(
+    loss: Loss, estimate: SolverResult, start: Array, tol: float, progress: Progress
+) -> SolverResult:
+    """A residual also vanishes on the way to infinity, which only SISTA notices."""
+    if not estimate.converged:
+        return estimate
+    check = Sista(loss, start).solve(None, tol, Progress(progress.max_iter))
+    return estimate._replace(runaway=check.runaway)
 
 
 def check_identified(defects: list[str], penalised: bool, depth: int = 4) -> None:
@@ -87,7 +92,7 @@ def check_estimate(
     """Refuse an estimate that runs away, and warn of one that has not converged."""
     if estimate.runaway is not None:
         sizes = np.abs(estimate.runaway[: len(names)])
-        order = np.argsort(-sizes)[: (sizes > 0.1 * sizes.max()).sum()]
+        order = np.argsort(-sizes)[: (sizes > 0.1 * sizes.max(initial=0)).sum()]
         what = "some cost explains the data with no randomness left"
         raise separation_error(what, [names[k] for k in order])
     warn_if_unconverged(estimator, estimate.residual, estimator.tol, progress, _FLAT)

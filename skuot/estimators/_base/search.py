@@ -66,8 +66,8 @@ def split_weights(
     """
     cv, n = 5 if search.cv is None else search.cv, len(weights)
     if groups is not None:
-        groups = pd.factorize(column_or_1d(np.asarray(groups, dtype=object)))[0]
-        if len(groups) != n or groups.min() < 0:
+        groups = column_or_1d(np.asarray(groups))
+        if len(groups) != n or pd.isna(groups).any():
             raise ValueError(
                 f"groups needs a label, not NaN, for each of the {n} rows."
             )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skuot._sklearn import safe_indexing
 from skuot._typing import Array
 
 MOST_TEXT_LEVELS = 100
@@ -53,12 +54,11 @@ class Columns:
         if isinstance(X, np.ndarray):
             return X[:, place]
         if isinstance(X, pd.DataFrame):
-            name = X.columns[place]
-            column = X[name] if isinstance(name, str) else X.iloc[:, place]
+            column = X[X.columns[place]] if X.columns.is_unique else X.iloc[:, place]
             plain = isinstance(column.dtype, np.dtype) and column.dtype.kind not in "Mm"
             return column.to_numpy() if plain else column.array
-        column = X[:, place]
-        if str(column.dtype).startswith(("Categorical", "Enum")):
+        column = safe_indexing(X, place, axis=1)
+        if str(getattr(column, "dtype", "")).startswith(("Categorical", "Enum")):
             levels = getattr(column.dtype, "categories", None)
             levels = None if levels is None else levels.to_list()
             return pd.Categorical(column.to_numpy(), levels)
@@ -78,7 +78,7 @@ class Columns:
             codes, values = pd.factorize(self[position], size_hint=1024)
             if not gaps and codes.min() < 0:
                 raise ValueError(
-                    f"The label {name!r} is missing (NaN), first in "
+                    f"Column {name!r} is missing (NaN), first in "
                     f"{self.row(int(codes.argmin()))}."
                     + _NA_HINT
                     * (values.dtype.kind not in "iufbMm")
@@ -101,8 +101,8 @@ class Columns:
             out[:] = column if column.dtype.kind == "f" else np.asarray(column, float)
         except ValueError as error:
             raise ValueError(
-                f"Column {name!r} is not named as a label, so it is a feature, and "
-                f"must hold either numbers or categories: {error}."
+                f"Column {name!r} is a feature, so it must hold either numbers or "
+                f"categories: {error}."
             ) from error
         if (bad := np.isinf(out) if gaps else ~np.isfinite(out)).any():
             raise ValueError(

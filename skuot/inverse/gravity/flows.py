@@ -62,11 +62,11 @@ class Flows:
         self.used, self._singletons = self.live.copy(), np.empty((0, 2), np.int64)
         counts = kernels.count_levels(data.codes, self.live, int(data.bounds[-1]))
         if (counts == 1).any() and not data.keep_singletons:
-            single = np.ones(len(self.live), bool)
+            single = self._positive  # A zero that is left alone is separated.
             if data.frequency and data.weights is not None:
-                single = data.weights <= 1
+                single = single & (data.weights <= 1)
             self._singletons = kernels.peel(data.codes, self.used, single, counts)
-            if not self.used.any():  # Then the effects absorb every feature.
+            if not (self.used & self._positive).any():  # No loss would be left.
                 self.used, self._singletons = self.live.copy(), self._singletons[:0]
         self.table = Table(data.codes, data.bounds, self.used)
         self.shares = self.table.take(self._masses)

@@ -65,14 +65,55 @@ def weighted_squares(values: Array, weights: Array) -> Array:
 
 
 @kernel
-def add_leverage(
-    starts: Array, columns: Array, weights: Array, inverse: Array, sums: Array
-) -> None:
-    """Add to each column what its rows weigh once their groups have adjusted."""
-    for k in range(len(columns)):
-        for i in range(len(inverse)):
-            for e in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-                sums[columns[k, e]] += weights[e] * (1.0001 - weights[e] * inverse[i])
+def precondition(
+    starts: Array, columns: Array, weights: Array, inverse: Array, size: int
+) -> tuple[Array, Array, Array]:
+    """The columns' normal equations, as a diagonal plus the rows that dominate it.
+
+    Such a row, typically a domestic flow, ties its columns together, and leaves slow
+    directions that a diagonal alone would miss. Returns the diagonal without those
+    rows, their columns, and their factors in the Sherman-Morrison formula.
+    """
+    diagonal, left = np.zeros(size), np.empty(len(weights))
+    for i in range(len(inverse)):
+        for e in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            left[e] = weights[e] * (1.0001 - weights[e] * inverse[i])
+    _add_to_columns(left, columns, 0, diagonal)
+    ties, slack, n = np.empty((size, len(columns)), np.uint32), np.empty(size), 0
+    for e in range(len(left) if len(columns) > 1 else 0):
+        k = 0
+        while k < len(columns) and left[e] > 0.51 * diagonal[columns[k, e]]:
+            k += 1
+        if k == len(columns):
+            for k in range(len(columns)):
+                ties[n, k] = columns[k, e]
+            slack[n] = left[e]
+            n += 1
+    for t in range(n):
+        weight, total = 0.999 * slack[t], 0.0
+        for j in ties[t]:
+            diagonal[j] -= weight
+            total += 1 / diagonal[j]
+        slack[t] = 1 / (1 / weight + total)
+    for j in range(size):
+        diagonal[j] += 1e-300
+    return diagonal, ties[:n], slack[:n]
+
+
+@kernel
+def relax(residuals: Array, diagonal: Array, ties: Array, slack: Array) -> Array:
+    """Solve the equations of ``precondition`` for each row of ``residuals``."""
+    out = np.empty(residuals.shape)
+    for k in range(len(out)):
+        for j in range(len(diagonal)):
+            out[k, j] = residuals[k, j] / diagonal[j]
+        for t in range(len(ties)):
+            total = 0.0
+            for j in ties[t]:
+                total += out[k, j]
+            for j in ties[t]:
+                out[k, j] -= slack[t] * total / diagonal[j]
+    return out
 
 
 @routine

@@ -5,8 +5,6 @@ set with the most levels is eliminated exactly, as the rows of a market are. The
 of all the others are that market's columns.
 """
 
-from functools import cached_property
-
 import numpy as np
 import pandas as pd
 
@@ -133,15 +131,12 @@ class _Regression:
         self._table, self._weights = table, weights
         groups = np.add.reduceat(weights, table.starts[:-1])
         self._inverse = (groups > 0) / np.maximum(groups, 1e-300)
-
-    @cached_property
-    def _diagonal(self) -> Array:
-        """What is left of each column's weight once the groups have adjusted."""
-        table, diagonal = self._table, np.full(len(self._table.levels[1]), 1e-300)
-        kernels.add_leverage(
-            table.starts, table.columns, self._weights, self._inverse, diagonal
+        self._diagonal, self._ties, self._slack = kernels.precondition(
+            table.starts, table.columns, weights, self._inverse, len(table.levels[1])
         )
-        return diagonal
+
+    def _precondition(self, residuals: Array) -> Array:
+        return kernels.relax(residuals, self._diagonal, self._ties, self._slack)
 
     def _project(self, values: Array, effects: Array, means: Array) -> Array:
         table, n_chunks = self._table, len(self._table.chunks) - 1
@@ -171,8 +166,8 @@ class _Regression:
         sizes = np.sqrt(kernels.weighted_squares(values, self._weights))
         effects = conjugate_gradients(
             lambda rows: self._project(_NOTHING, -rows, _NOTHING),
+            self._precondition,
             self._project(values, np.zeros((len(values), m)), _NOTHING),
-            self._diagonal,
             accuracy * sizes,
         )
         means = np.empty((len(values), n))

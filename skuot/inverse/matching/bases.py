@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from skuot.pairwise.products import inner
 
 BASES = ("bilinear", "squared-difference", "absolute-difference")
 # What is left of a feature below this share of its mean square is rounding.
-_ROUNDING = 1e-24
+ROUNDING, _ROUNDING_FLOAT32 = 1e-24, 1e-13
 _ABSORBED = "absorbed by the marginals"
 
 Rho = tuple[float, float]
@@ -221,6 +222,10 @@ class AbsoluteDifference(_Difference):
     shape: tuple[int, ...]
     rho: Rho
 
+    def rounding(self) -> float:
+        """The share of a feature's mean square that may be rounding."""
+        return ROUNDING
+
     def _of_pairs(self, x: Array, y: Array) -> Array:
         return np.abs(x - y)
 
@@ -244,7 +249,7 @@ class AbsoluteDifference(_Difference):
         columns = Population(target.weights, self.rho[1], blocks.column_effects)
         gram = gram + _effect_gram(rows, columns)
         size = blocks.row_effects**2 @ a + blocks.column_effects**2 @ b
-        kept = np.diag(gram) > _ROUNDING * size
+        kept = np.diag(gram) > self.rounding() * size
         return Design(blocks, rows, columns, Metric(Gram(gram * np.outer(kept, kept))))
 
     def paired(self, x: Array, y: Array, weights: Array | None = None) -> Array:
@@ -264,30 +269,43 @@ class Custom(AbsoluteDifference):
 
     function: Callable[[Array, Array], Any]
     labels: list[str]
+    float32: bool = False
+
+    def rounding(self) -> float:
+        return _ROUNDING_FLOAT32 if self.float32 else ROUNDING
 
     def names(self, x_names: Names, y_names: Names) -> list[Any]:
         return self.labels
 
     def _of_pairs(self, x: Array, y: Array) -> Array:
-        return _call(self.function, x.copy(), y.copy())
+        return call(self.function, x.copy(), y.copy())
 
     def _of_all(self, x: Array, y: Array) -> Array:
-        # Column-major pairs make the function's work on single traits contiguous.
-        left, right = np.repeat(x.T, len(y), axis=1), np.tile(y.T, len(x))
-        features = _call(self.function, left.T, right.T)
-        return np.ascontiguousarray(features.T).reshape(-1, len(x), len(y))
+        return on_all_pairs(partial(call, self.function), x, y)
 
 
-def _call(function: Callable[[Array, Array], Any], x: Array, y: Array) -> Array:
+def on_all_pairs(
+    function: Callable[[Array, Array], Array], x: Array, y: Array
+) -> Array:
+    """The (p, n, m) features of all pairs, from a function of k pairs."""
+    # Column-major pairs make the function's work on single traits contiguous.
+    left, right = np.repeat(x.T, len(y), axis=1), np.tile(y.T, len(x))
+    return np.ascontiguousarray(function(left.T, right.T).T).reshape(-1, len(x), len(y))
+
+
+def call(
+    function: Callable[[Array, Array], Any], x: Array, y: Array, role: str = "basis"
+) -> Array:
+    """The (k, p) values of a user's function of k pairs."""
     features = np.asarray(function(x, y), dtype=float)
     if features.ndim not in (1, 2) or len(features) != len(x):
         raise ValueError(
-            f"`basis` must return a row of features for each pair of rows: for "
+            f"`{role}` must return a row of features for each pair of rows: for "
             f"{len(x)} pairs it returned shape {features.shape}."
         )
     if not np.isfinite(features).all():
         raise ValueError(
-            "`basis` returned NaN or infinity. It must be finite for every pair of "
+            f"`{role}` returned NaN or infinity. It must be finite for every pair of "
             "a row of X and a row of y, matched or not."
         )
     return features.reshape(len(x), -1)
@@ -300,10 +318,13 @@ def make_basis(basis: Any, source: Sample, target: Sample, rho: Rho) -> Basis:
     """The named basis, or the user's function, for these populations."""
     x, y = source.points[:1], target.points[:1]
     if callable(basis):
-        size = _call(basis, x.copy(), y.copy()).shape[1]
+        size = call(basis, x.copy(), y.copy()).shape[1]
         default = [f"basis{k}" for k in range(size)]
-        labels = getattr(basis(x.copy(), y.copy()), "columns", default)
-        return Custom((size,), rho, basis, [str(label) for label in labels])
+        sample = basis(x.copy(), y.copy())
+        labels = [str(label) for label in getattr(sample, "columns", default)]
+        return Custom(
+            (size,), rho, basis, labels, np.asarray(sample).dtype == np.float32
+        )
     centres = moments(source)[0], moments(target)[0]
     if basis == "bilinear":
         return Bilinear(*centres, rho)

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from skuot._typing import Array
-from skuot.inverse.curvature import Profile
 from skuot.inverse.loss import DualState, Loss, Market
 from skuot.inverse.matching.bases import Basis
-from skuot.inverse.matching.matches import Matches
+from skuot.inverse.matching.extended import ChooSiow
+from skuot.inverse.matching.matches import Matches, profile_of
+from skuot.inverse.metric import moments
 from skuot.inverse.solvers.optimality import SolverResult
 from skuot.penalties import Regulariser
 
@@ -41,7 +42,7 @@ class FittedCost:
         (dual,) = estimate.state.duals
         biases = dual.row_bias, dual.column_bias
         plan = loss.markets[0].interaction.plan(dual.coef, *biases)
-        robust = robust or min(basis.rho) < np.inf
+        robust = robust or matches.sampled or min(basis.rho) < np.inf
         arrays = (
             estimate.coef.copy(),
             estimate.state.potentials.copy(),
@@ -68,18 +69,22 @@ class FittedCost:
 
     def hessian(self) -> Array:
         """Of the loss, in all the coefficients."""
-        return Profile.of(*self._cleared(), np.ones(len(self.coef), bool)).hessian
+        return profile_of(*self._cleared(), np.ones(len(self.coef), bool)).hessian
 
     @cached_property
     def covariance(self) -> Array:
-        """Of θ, if it was fitted without a penalty."""
+        """Of θ and any intercept, if it was fitted without a penalty."""
         return self.covariance_on(np.ones(len(self.coef), bool))
 
     def covariance_on(self, free: Array) -> Array:
-        """Of the entries of θ that are ``free``, when the others are known."""
+        """Of the ``free`` entries of θ, when the rest are known, and any intercept."""
         size = free[: np.prod(self.basis.shape)].sum()
         whole = self.matches.covariance(self.basis, *self._cleared(), free, self.robust)
-        return whole[:size, :size]
+        if not isinstance(self.basis, ChooSiow):
+            return whole[:size, :size]
+        change = np.eye(size + 1)
+        change[-1, :-1] = -self.basis.centre[free[:-1]]
+        return change @ whole @ change.T
 
     def at(self, estimate: SolverResult) -> "FittedCost":
         """The same market at another estimate, for its inference."""
@@ -92,4 +97,7 @@ class FittedCost:
 
     def spreads(self) -> Array:
         """The product of the traits' standard deviations, for each entry of θ."""
-        return self.shaped(self.loss().metric.scale)
+        sides = (
+            moments(side)[1] for side in (self.matches.source, self.matches.target)
+        )
+        return np.sqrt(np.outer(*(np.where(own > 0, own, 1.0) for own in sides)))
