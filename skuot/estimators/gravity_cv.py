@@ -19,7 +19,7 @@ from skuot.estimators._input.tables import read_table
 from skuot.inverse.gravity.flows import Flows
 from skuot.inverse.gravity.observations import Observations
 from skuot.inverse.gravity.separation import determined
-from skuot.inverse.gravity.table import Table, level_sums
+from skuot.inverse.gravity.table import Table, level_sums, row_sums
 from skuot.inverse.solvers.path import solve_path
 from skuot.penalties import Norm, Penalty
 
@@ -178,7 +178,11 @@ class GravityOTCV(BaseGravity):
         flows, rows = Flows(data.weighted(train), penalised=True), np.flatnonzero(test)
         fitted = Table(data.codes, data.bounds, flows.live)
         rows = rows[determined(fitted, data.codes, data.codes[:, rows])]
-        observed, codes, test = data.flows[rows], data.codes[:, rows], test[rows]
+        observed, codes, test = (
+            data.flows[rows],
+            data.codes.take(rows, axis=1),
+            test[rows],
+        )
         if not len(rows) or not np.ptp(observed):
             raise ValueError(
                 "A fold of cv has no two unequal flows that its training rows can "
@@ -196,7 +200,7 @@ class GravityOTCV(BaseGravity):
             if not estimate.converged:
                 check_estimate(self, estimate, progress, names)
             costs = data.costs(estimate.coef)
-            logs = flows.effects(estimate, costs)[codes].sum(axis=0) - costs[rows]
+            logs = row_sums(codes, flows.effects(estimate, costs)) - costs[rows]
             predicted = np.exp(np.clip(logs, -600, 600))
             scores.append(
                 d2_tweedie_score(observed, predicted, sample_weight=test, power=1)

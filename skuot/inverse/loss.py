@@ -8,8 +8,8 @@ optimised out and h the columns' less V·θ, the loss is the minimum over h of
                + soft_mean_j(-h_j - V_j·θ).
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -31,6 +31,10 @@ class Sums(NamedTuple):
     """The mean of φ. Coefficients past its length have no interaction."""
     noise: float
     """About how wrong these can be."""
+
+
+Preconditioner = Callable[[Array], Array]
+"""Rows times about the inverse Hessian in the potentials, in Sinkhorn's metric."""
 
 
 class Interaction(Protocol):
@@ -161,10 +165,12 @@ class Loss:
     """Coefficients that are given, which leaves only the potentials to find."""
     every_column: bool = False
     """Whether the imbalance is the worst column's, however small that is."""
+    precondition: Callable[[DualState], Preconditioner] | None = None
+    """For a single market, steps that are better near a state than Sinkhorn's."""
 
     def given(self, coef: Array) -> "Loss":
         """The forward problem at this cost."""
-        return Loss(self.markets, Metric(), self.weights, 0.0, coef, self.every_column)
+        return replace(self, metric=Metric(), ridge=0.0, fixed=coef)
 
     def origin(self) -> Array:
         """The point at which everything is zero."""

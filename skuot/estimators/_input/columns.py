@@ -11,9 +11,12 @@ import pandas as pd
 
 from skuot._sklearn import safe_indexing
 from skuot._typing import Array
+from skuot.inverse.gravity.table import factorize_integers
+from skuot.pairwise.threads import for_row_ranges
 
 MOST_TEXT_LEVELS = 100
 MOST_DUMMY_ENTRIES = 5 * 10**8
+_WORK_PER_LABEL = 100
 _DIGITS = re.compile(r"\s*[+-]?\d+\s*")
 _DECIMAL = re.compile(
     r"\s*[+-]?(\d*\.\d+|\d+\.|\d+(\.\d*)?e[+-]?\d+)\s*", re.IGNORECASE
@@ -74,8 +77,11 @@ class Columns:
     def factorize(self, position: int, gaps: bool = False) -> tuple[Array, Any]:
         """A code for each row, -1 in a gap, and the value that each code stands for."""
         if position not in self._codes:
-            name = self.names[position]
-            codes, values = pd.factorize(self[position], size_hint=1024)
+            column, name = self[position], self.names[position]
+            if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
+                codes, values = factorize_integers(column)
+            else:
+                codes, values = pd.factorize(column, size_hint=1024)
             if not gaps and codes.min() < 0:
                 raise ValueError(
                     f"Column {name!r} is missing (NaN), first in "
@@ -89,6 +95,15 @@ class Columns:
                 raise ValueError(f"The label {name!r} contains inf.")
             self._codes[position] = codes, values
         return self._codes[position]
+
+    def factorize_together(self, positions: Sequence[int]) -> None:
+        """Have these columns' codes ready, using a thread for each if they are long."""
+
+        def task(worker: int, start: int, stop: int) -> None:
+            for position in positions[start:stop]:
+                self.factorize(position)
+
+        for_row_ranges(task, len(positions), _WORK_PER_LABEL * self.n_rows)
 
     def numbers(self, position: int, out: Array, gaps: bool = False) -> None:
         """Copy a column of finite numbers, or with ``gaps`` NaN, into ``out``."""

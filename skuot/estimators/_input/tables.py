@@ -93,6 +93,7 @@ class Layout:
     def read(self, table: Columns) -> tuple[Array, Array, Array | None]:
         """Another table's levels, features and offset."""
         features, start = self.encoding.read(table), 0
+        table.factorize_together(_leading(self.effects))
         codes = np.empty((len(self.effects), table.n_rows), np.uint32)
         for k, (positions, known) in enumerate(
             zip(self.effects, self.labels, strict=True)
@@ -160,6 +161,7 @@ def read_table(
     centre = features[:, heaviest].copy()
     features -= centre[:, None]
 
+    table.factorize_together(_leading(effects))
     codes = np.empty((len(effects), table.n_rows), np.uint32)
     labels, bounds = [], [0]
     for row, positions in zip(codes, effects, strict=True):
@@ -240,6 +242,11 @@ def _groupings(table: Columns, keys: Any, role: str) -> list[list[int]]:
     if role == "cluster" and len(keys) > MOST_GROUPINGS:
         raise ValueError(f"cluster is past the limit of {MOST_GROUPINGS} groupings.")
     return [_positions(table, key, role) for key in keys]
+
+
+def _leading(effects: list[list[int]]) -> list[int]:
+    """The columns that name the places, which are usually text and so slow to read."""
+    return [effects[0][0], effects[1][0]]
 
 
 def _join(names: Sequence[str], positions: Sequence[int]) -> str:

@@ -11,7 +11,7 @@ from skuot._progress import Progress
 from skuot._typing import Array
 from skuot.inverse.gravity.observations import row_costs
 from skuot.inverse.gravity.separation import determined
-from skuot.inverse.gravity.table import Costs, Table, combine
+from skuot.inverse.gravity.table import Costs, Table, combine, row_sums
 from skuot.inverse.metric import Metric
 from skuot.inverse.solvers.optimality import SolverResult
 from skuot.inverse.solvers.sista import solve_forward
@@ -60,7 +60,7 @@ class FittedFlows:
 
     def log_flows(self) -> Array:
         """Of the fitted rows."""
-        return self.effects[self.codes].sum(axis=0) - self.costs
+        return row_sums(self.codes, self.effects) - self.costs
 
     def scenario(self, codes: Array, features: Array, offset: Array | None) -> Scenario:
         """These rows, whose ``features`` are less the centre."""
@@ -68,7 +68,7 @@ class FittedFlows:
         barred = np.zeros(len(costs), bool)
         if self.barrier is not None:
             heights = mix(self.barrier.coef[None], features)[0]
-            heights -= self.barrier.effects[codes].sum(axis=0)
+            heights -= row_sums(codes, self.barrier.effects)
             below = np.flatnonzero(heights < -1e-4)
             below = below[self._determined(codes[:, below])]
             if len(below):
@@ -79,11 +79,15 @@ class FittedFlows:
             barred = heights > 1e-4
             costs[barred] += _PROHIBITIVE
         places, changed = self._match(codes, costs), self.costs.copy()
-        changed[places[places >= 0]] = costs[places >= 0]
+        fitted = places >= 0
+        changed[places[fitted]] = costs[fitted]
         return Scenario(codes, costs, barred, places, changed)
 
+    def _has_flow(self, codes: Array) -> Array:
+        return row_sums(codes, (self.totals <= 0).astype(float)) == 0
+
     def _determined(self, codes: Array) -> Array:
-        known = (self.totals > 0)[codes].all(axis=0)
+        known = self._has_flow(codes)
         if known.any():
             known[known] = determined(self._table(), self.codes, codes[:, known])
         return known
@@ -94,7 +98,11 @@ class FittedFlows:
         Among repeats, unchanged rows match first. The rest match in order, if they are
         as many as the fitted rows that are left.
         """
-        n = len(self.costs)
+        n, known = len(self.costs), np.flatnonzero(self._has_flow(codes))
+        if len(known) == n and np.array_equal(codes.take(known, axis=1), self.codes):
+            places = np.full(len(costs), -1)
+            places[known] = np.arange(n)
+            return places
         both = np.hstack([self.codes, codes])
         cells = reduce(lambda left, right: combine(left, right)[0], both)
         size = cells.max() + 1
@@ -120,14 +128,14 @@ class FittedFlows:
         effects, estimate = self.effects, None
         if not np.array_equal(scenario.changed, self.costs):
             table = self._table()
-            known = scenario.changed - effects[self.codes].sum(axis=0)
+            known = scenario.changed - row_sums(self.codes, effects)
             known -= 0.0 if self.weights is None else np.log(self.weights)
             costs = Costs(table, np.empty((0, len(known))), table.take(known))
             loss = table.loss(costs, self.totals, np.empty(0), Metric())
             start = table.potentials(0 * effects, self.totals)
             estimate = solve_forward(loss, np.empty(0), tol, progress, start)
             effects = effects + table.effects(estimate.state.duals[0], self.totals)
-        logs = effects[scenario.codes].sum(axis=0) - scenario.costs
+        logs = row_sums(scenario.codes, effects) - scenario.costs
         new = np.flatnonzero(scenario.places < 0)
         logs[new[~self.is_positive(scenario, new)]] = -np.inf
         return np.exp(logs), estimate

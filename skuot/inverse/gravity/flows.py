@@ -193,15 +193,18 @@ class Flows:
         """What prediction needs."""
         data, coef = self.data, self.coef(estimate)
         costs = data.costs(coef)
-        rows = slice(None) if self.live.all() else np.flatnonzero(self.live)
+
+        def live(values: Array) -> Array:
+            return values if self.live.all() else values.compress(self.live, axis=-1)
+
         totals = self._total * self.totals
         if len(alone := self._singletons[:, 0]):
             totals += level_sums(data.codes[:, alone], self._masses[alone], len(totals))
         return FittedFlows(
-            codes=np.ascontiguousarray(data.codes[:, rows]),
+            codes=live(data.codes),
             bounds=data.bounds,
-            costs=costs[rows],
-            weights=None if data.weights is None else data.weights[rows],
+            costs=live(costs),
+            weights=None if data.weights is None else live(data.weights),
             totals=totals,
             effects=self.effects(estimate, costs),
             coef=coef,

@@ -31,6 +31,20 @@ def count_levels(codes: Array, kept: Array, size: int) -> Array:
 
 
 @kernel
+def renumber(keys: Array, size: int) -> Array:
+    """Replace keys below ``size`` by codes in order of appearance. Returns their keys."""
+    codes, distinct, n = np.zeros(size, np.int32), np.empty(size, np.int64), 0
+    for e in range(len(keys)):
+        key = np.uint64(keys[e])
+        if not codes[key]:
+            distinct[n] = keys[e]
+            n += 1
+            codes[key] = n
+        keys[e] = codes[key] - 1
+    return distinct[:n]
+
+
+@kernel
 def gather(values: Array, order: Array, out: Array) -> None:
     """``out[:] = values[order]``."""
     for e in range(len(order)):
@@ -70,31 +84,31 @@ def precondition(
 ) -> tuple[Array, Array, Array]:
     """The columns' normal equations, as a diagonal plus the rows that dominate it.
 
-    Such a row, typically a domestic flow, ties its columns together, and leaves slow
+    Such a row, typically a domestic flow, ties its levels together, and leaves slow
     directions that a diagonal alone would miss. Returns the diagonal without those
     rows, their columns, and their factors in the Sherman-Morrison formula.
     """
-    diagonal, left = np.zeros(size), np.empty(len(weights))
+    diagonal = np.zeros(size)
+    _add_to_columns(weights, columns, 0, diagonal)
+    ties, n = np.empty((size, len(columns)), np.uint32), 0
+    slack, share = np.empty(size), np.empty(size)
     for i in range(len(inverse)):
         for e in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-            left[e] = weights[e] * (1.0001 - weights[e] * inverse[i])
-    _add_to_columns(left, columns, 0, diagonal)
-    ties, slack, n = np.empty((size, len(columns)), np.uint32), np.empty(size), 0
-    for e in range(len(left) if len(columns) > 1 else 0):
-        k = 0
-        while k < len(columns) and left[e] > 0.51 * diagonal[columns[k, e]]:
-            k += 1
-        if k == len(columns):
-            for k in range(len(columns)):
-                ties[n, k] = columns[k, e]
-            slack[n] = left[e]
-            n += 1
+            k = 0
+            while k < len(columns) and weights[e] > 0.51 * diagonal[columns[k, e]]:
+                k += 1
+            if k == len(columns):
+                for k in range(len(columns)):
+                    ties[n, k] = columns[k, e]
+                slack[n], share[n] = weights[e], weights[e] * inverse[i]
+                n += 1
     for t in range(n):
-        weight, total = 0.999 * slack[t], 0.0
+        weight, total = 0.9999 * slack[t], 0.0
         for j in ties[t]:
             diagonal[j] -= weight
             total += 1 / diagonal[j]
-        slack[t] = 1 / (1 / weight + total)
+        # The group takes up its share of the row.
+        slack[t] = 1 / (1 / (weight * max(1 - share[t], 1e-9)) + total)
     for j in range(size):
         diagonal[j] += 1e-300
     return diagonal, ties[:n], slack[:n]
@@ -130,6 +144,14 @@ def _add_to_columns(rows: Array, columns: Array, start: int, sums: Array) -> Non
         own = columns[k, start : start + len(rows)]
         for e in range(len(rows)):
             sums[own[e]] += rows[e]
+
+
+@kernel
+def row_sums(codes: Array, effects: Array) -> Array:
+    """``effects[codes].sum(axis=0)``."""
+    sums = np.zeros(codes.shape[1])
+    _add_effects(sums, codes, 0, 1.0, effects)
+    return sums
 
 
 @kernel

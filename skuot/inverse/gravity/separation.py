@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from skuot._typing import Array
 from skuot.inverse.gravity import kernels
-from skuot.inverse.gravity.table import EXACT, Table
+from skuot.inverse.gravity.table import EXACT, Table, row_sums
 from skuot.pairwise.products import inner, mix
 
 # A zero flow's weight beside a positive one's. Any would do; a small one ends sooner.
@@ -57,9 +57,9 @@ def separate(table: Table, positive: Array, features: Array) -> tuple[Array, Arr
     if n_zeros and not len(features):
         # Nearly always every zero falls far short, which a rough fit shows.
         shortfall = open_rows[None].astype(float)
-        weights = np.where(positive, 1.0, weight)
+        weights = 1.0 - (1.0 - weight) * shortfall[0]
         table.demean(shortfall, weights, _GLANCE * np.sqrt(weight))
-        if shortfall[0, open_rows].min() > _CLEAR:
+        if not ((shortfall[0] < _CLEAR) & open_rows).any():
             open_rows[:] = False
     while open_rows.any():
         short, coef = _fall_short(table, open_rows, features, weight)
@@ -123,7 +123,7 @@ def determined(table: Table, codes: Array, others: Array) -> Array:
     They do if a fit to random effects on the former reproduces them on the latter.
     """
     effects = np.random.default_rng(0).normal(size=table.size)
-    sums = table.take(effects[codes].sum(axis=0))[None]
+    sums = table.take(row_sums(codes, effects))[None]
     effects -= table.demean(sums, np.ones(sums.size), EXACT)[0]
     known = (table.counts > 0)[others].all(axis=0)
-    return known & (np.abs(effects[others].sum(axis=0)) < _NEGLIGIBLE)
+    return known & (np.abs(row_sums(others, effects)) < _NEGLIGIBLE)

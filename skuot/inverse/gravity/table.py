@@ -11,7 +11,7 @@ import pandas as pd
 from skuot._typing import Array
 from skuot.inverse.curvature import conjugate_gradients
 from skuot.inverse.gravity import kernels
-from skuot.inverse.loss import DualState, Loss, Market, Population, Sums
+from skuot.inverse.loss import DualState, Loss, Market, Population, Preconditioner, Sums
 from skuot.inverse.metric import Metric
 from skuot.pairwise.threads import count_workers, for_row_ranges
 
@@ -30,6 +30,11 @@ def level_sums(codes: Array, values: Array, size: int) -> Array:
     return sums
 
 
+def row_sums(codes: Array, effects: Array) -> Array:
+    """The sum of each row's effects."""
+    return kernels.row_sums(np.ascontiguousarray(codes), effects)
+
+
 def weighted_products(left: Array, right: Array, weights: Array) -> Array:
     """``left * weights @ right.T``, if ``right`` begins with the rows of ``left``."""
     if len(left) > _FEATURES_AT_ONCE:
@@ -42,8 +47,18 @@ def combine(first: Array, second: Array) -> tuple[Array, Array, Array]:
     width = int(second.max()) + 1
     keys = first * np.int64(width)
     keys += second
-    codes, distinct = pd.factorize(keys, size_hint=1024)
+    codes, distinct = factorize_integers(keys)
     return codes, *np.divmod(distinct, width)
+
+
+def factorize_integers(keys: Array) -> tuple[Array, Array]:
+    """As ``pandas.factorize``, but with no hashing if they lie close together."""
+    low, high = int(keys.min()), int(keys.max())
+    if high - low > 4 * len(keys) or high >= 2**63:
+        return pd.factorize(keys)
+    codes = np.subtract(keys, np.int64(low), dtype=np.int64, casting="unsafe")
+    distinct = kernels.renumber(codes, high - low + 1)
+    return codes, (distinct + low).astype(keys.dtype)
 
 
 class Table:
@@ -109,7 +124,9 @@ class Table:
         """The loss that holds the total flow of each level."""
         rows, columns = (Population(totals[levels]) for levels in self.levels)
         market = Market(interaction, rows, columns, observed)
-        return Loss([market], metric, every_column=True)
+        return Loss(
+            [market], metric, every_column=True, precondition=interaction.precondition
+        )
 
     def potentials(self, effects: Array, totals: Array) -> Array:
         """The point of that loss at which the columns have these effects."""
@@ -135,7 +152,8 @@ class _Regression:
             table.starts, table.columns, weights, self._inverse, len(table.levels[1])
         )
 
-    def _precondition(self, residuals: Array) -> Array:
+    def precondition(self, residuals: Array) -> Array:
+        """About the effects that would leave these sums by column at zero."""
         return kernels.relax(residuals, self._diagonal, self._ties, self._slack)
 
     def _project(self, values: Array, effects: Array, means: Array) -> Array:
@@ -166,7 +184,7 @@ class _Regression:
         sizes = np.sqrt(kernels.weighted_squares(values, self._weights))
         effects = conjugate_gradients(
             lambda rows: self._project(_NOTHING, -rows, _NOTHING),
-            self._precondition,
+            self.precondition,
             self._project(values, np.zeros((len(values), m)), _NOTHING),
             accuracy * sizes,
         )
@@ -196,6 +214,13 @@ class Costs:
         shares = np.empty(len(self.table.order))
         self._sweep(dual.coef, dual.column_bias, dual.row_masses, shares)
         return shares
+
+    def precondition(self, dual: DualState) -> Preconditioner:
+        """Steps that allow for rows which make up most of their levels' totals."""
+        shares = np.maximum(self.shares(dual), 1e-200)
+        solve = _Regression(self.table, shares).precondition
+        roots = np.sqrt(np.maximum(dual.sums.columns, 1e-200)) * len(self.table.columns)
+        return lambda rows: roots * solve(roots * rows)
 
     def _sweep(self, coef: Array, bias: Array, masses: Array, shares: Array) -> Sums:
         table, n_chunks = self.table, len(self.table.chunks) - 1

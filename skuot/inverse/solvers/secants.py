@@ -9,7 +9,7 @@ steps, each pair scaled to s·y = 1, and Q = triu(S Yᵀ)⁻ᵀ S, its inverse i
 import numpy as np
 
 from skuot._typing import Array
-from skuot.inverse.loss import State
+from skuot.inverse.loss import Preconditioner, State
 from skuot.inverse.solvers.deflation import Deflation
 from skuot.inverse.solvers.optimality import Optimality
 from skuot.inverse.solvers.subproblem import Hessian, minimise_model
@@ -49,14 +49,23 @@ class Secants:
         self._steps, self._changes = np.zeros((2, memory, size))
         self._on_modes = np.zeros((memory, len(base.modes)))
         self.count, self._step_length = 0, 1.0
+        self.preconditioner: Preconditioner | None = None
 
     def _pairs(self) -> tuple[Array, Array]:
         return self._steps[: self.count], self._changes[: self.count]
 
+    def _relax(self, rows: Array, state: State) -> Array:
+        """The steps in the potentials for these gradients."""
+        if self.preconditioner is None:
+            return rows / state.stiffness
+        roots = np.sqrt(state.stiffness)
+        return self.preconditioner(rows / roots) / roots
+
     def _plain(self, vector: Array, state: State) -> Array:
         """M₀ times a vector, before scaling."""
         split, (metric, modes, lift, response) = self._split, self._base
-        on_potentials, on_coef = vector[:split] / state.stiffness, vector[None, split:]
+        on_potentials = self._relax(vector[None, :split], state)[0]
+        on_coef = vector[None, split:]
         if not len(modes):
             return np.concatenate([on_potentials, metric.solve(on_coef)[0]])
         shares = inner(vector[None, :split], modes)
@@ -123,9 +132,8 @@ class Secants:
         middle = np.empty((2 * k, 2 * k))
         middle[:k] = inner(steps, factors) - np.eye(k, 2 * k, k)
         middle[k:, :k] = middle[:k, k:].T
-        middle[k:, k:] = -step_length * inner(outer / state.stiffness, outer) - np.eye(
-            k
-        )
+        middle[k:, k:] = -step_length * inner(self._relax(outer, state), outer)
+        middle[k:, k:] -= np.eye(k)
         middle[k:, k:] -= inner(mix(shares, lift), shares)
         return Hessian(
             metric, step_length, factors, mix(np.linalg.inv(middle), factors)

@@ -22,6 +22,7 @@ _MOST_FAILURES = 30
 _PATIENCE = 1000
 # Sweeps are asked for this share of the residual, and may then run in float32.
 _SWEEP_ACCURACY, _DEFLATED_ACCURACY = 2e-2, 2e-3
+_PRECONDITIONER_LIFE = 20
 _INNER_ACCURACY = 1e-2
 # A small residual means little where the loss is flat: the next step must be short too.
 _STEP_TOLERANCE = 3.0
@@ -38,6 +39,7 @@ class Sista:
         self.state = loss(point, _SWEEP_ACCURACY)
         self._plain = Deflation.none(loss.metric, len(self.state.stiffness))
         self._secants, self._deflated = Secants(self._plain), False
+        self._n_steps = 0
 
     def refresh(self) -> None:
         """Start the model again from the true curvature, where that is affordable."""
@@ -60,6 +62,9 @@ class Sista:
             progress.record(residual)
             least, idle = (residual, 0) if residual < 0.9 * least else (least, idle + 1)
             inner = max(_INNER_ACCURACY * min(residual, 1.0), 1e-15)
+            if self._loss.precondition and not self._n_steps % _PRECONDITIONER_LIFE:
+                self._secants.preconditioner = self._loss.precondition(state.duals[0])
+            self._n_steps += 1
             point, reached = self._propose(optimality, inner)
             failures += not reached
             if anchor is None and residual < _SETTLED:
@@ -86,7 +91,8 @@ class Sista:
 
     def _forget(self) -> bool:
         """Go back to plain steps. False if there was nothing to forget."""
-        learnt = bool(self._secants.count or self._deflated)
+        secants = self._secants
+        learnt = bool(secants.count or secants.preconditioner or self._deflated)
         self._secants, self._deflated = Secants(self._plain), False
         return learnt
 
