@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -97,7 +98,9 @@ def fetch_trade_agreements(
     """
     import rdata
 
-    frames = {"tbl_df": rdata.conversion.DEFAULT_CLASS_MAP["data.frame"]}
+    frames: dict[str | bytes, Any] = {
+        "tbl_df": rdata.conversion.DEFAULT_CLASS_MAP["data.frame"]
+    }
     (table,) = rdata.read_rda(
         _AGREEMENTS.fetch(data_home), constructor_dict=frames
     ).values()

@@ -50,7 +50,7 @@ class Estimates:
         """Those of these linear combinations of the coefficients."""
         assert self.covariance is not None
         weights = self._weights(combinations)
-        used = weights.any(axis=0)
+        used = np.asarray(weights.any(axis=0))
         names = [pair_label(name) for name in compress(self.names, used)]
         if omitted := [name for name in names if name in self.omitted]:
             raise ValueError(
@@ -80,7 +80,7 @@ class Estimates:
             combinations = [combinations]
         rows = list(combinations)
         rows = [rows] if all(isinstance(row, Real) for row in rows) else rows
-        weights = np.array([self._row(row) for row in rows])
+        weights = np.vstack([self._row(row) for row in rows])
         if not (np.isfinite(weights).all() and weights.any(axis=1).all()):
             raise ValueError("Each combination needs finite weights, not all zero.")
         return weights

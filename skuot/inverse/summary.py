@@ -70,7 +70,7 @@ class Summary:
             p = 2 * stdtr(df, -np.abs(z))
             table = table.assign(stderr=stderr, z=z, p=p, **interval)
             if df < np.inf:
-                notes += f" p-values use Student's t with {df:,} degrees of freedom."
+                facts = *facts, ("Degrees of freedom of t", f"{df:,}")
         return cls(title, table, notes, facts)
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import stdtrit
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
@@ -68,7 +68,7 @@ class AffinityDisplay(Display):
 
         Parameters
         ----------
-        estimator : fitted InverseOT, InverseOTCV or GravityOT, or a search over one
+        estimator : fitted InverseOT, GravityOT or their CV forms, or a search over one
             A vector of coefficients is drawn as one row.
         level : float, default=0.05
             Of the two-sided test of each entry, with no correction for their number.
@@ -92,7 +92,8 @@ class AffinityDisplay(Display):
                 [y for _, y in names[:width]],
             )
         if hasattr(estimator, "stderr_"):
-            significant = np.abs(affinity) > -ndtri(level / 2) * estimator.stderr_
+            critical = -stdtrit(estimator._estimates().df, level / 2)
+            significant = np.abs(affinity) > critical * estimator.stderr_
         return cls(affinity, rows, columns, significant=significant).plot(**options)
 
     def plot(

@@ -1,6 +1,6 @@
 """GravityOT beside fereg and pyfixest, clustered errors included.
 
-Name the parts to run: guide, million, pyfixest, memory, search. None runs the first two.
+Name the parts to run: guide and million (the default), pyfixest, memory, search.
 """
 
 import sys
@@ -66,8 +66,8 @@ def compare(peer, name, X, y, features, effects=None):
     fast, slow = (min(time for time, _ in own) for own in zip(*rounds, strict=True))
     fit, changed = rounds[0][1][1], X.assign(rta=0)
     print(
-        f"{name}, {len(X):,} rows: {peer.__name__} {slow:.3f} s, GravityOT {fast:.4f} s, "
-        f"{slow / fast:.1f}x; coefficients differ by "
+        f"{name}, {len(X):,} rows: {peer.__name__} {slow:.3f} s, "
+        f"GravityOT {fast:.4f} s, {slow / fast:.1f}x; coefficients differ by "
         f"{np.abs(model.coef_ + fit.coef()).max():.0e} and errors by "
         f"{np.abs(model.stderr_ / fit.se() - 1).max():.2%}; "
         f"predict {best_time(lambda: model.predict(changed))[0]:.3f} s"
@@ -118,9 +118,9 @@ def search():
     grid = GridSearchCV(GravityOT(**options), {"alpha": model.alphas_}, cv=cv)
     slow, _ = best_time(lambda: grid.fit(X, y), 1)
     print(
-        f"GravityOTCV {fast:.2f} s, alpha {model.alpha_:.2g}; GridSearchCV {slow:.1f} s, "
-        f"alpha {grid.best_params_['alpha']:.2g}; the largest of the 20 false "
-        f"coefficients is {np.abs(model.coef_[8:]).max():.3f}"
+        f"GravityOTCV {fast:.2f} s, alpha {model.alpha_:.2g}; "
+        f"GridSearchCV {slow:.1f} s, alpha {grid.best_params_['alpha']:.2g}; "
+        f"the largest false coefficient is {np.abs(model.coef_[8:]).max():.3f}"
     )
 
 

@@ -195,13 +195,15 @@ def test_models_go_side_by_side_and_names_stay_text():
         "Effects of o × d": "36",
         "Clusters of o": "6",
         "Clusters of d": "6",
+        "Degrees of freedom of t": "5",
     }
     assert name in str(table)
     html, latex = table.to_html(), table.to_latex()
     assert "&lt;b&gt;50% &amp;" in html
     assert "<b>" not in html
     assert "<i>" not in html
-    escaped = r"\textless{}b\textgreater{}50\% \& \$x\_1\textasciicircum{}\{\textbackslash{}a\}\$"
+    escaped = r"\textless{}b\textgreater{}50\% \& \$x\_1"
+    escaped += r"\textasciicircum{}\{\textbackslash{}a\}\$"
     assert f"\n{escaped} &  & $" in latex
     assert " & {[}plain] & " in latex
 

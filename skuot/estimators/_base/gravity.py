@@ -25,7 +25,7 @@ from skuot.estimators._base.cost import (
 )
 from skuot.estimators._base.fitting import track, warn_if_unconverged
 from skuot.estimators._base.inference import CostEstimator
-from skuot.estimators._base.world import World
+from skuot.estimators._input.economies import World
 from skuot.estimators._input.tables import Layout, open_table, read_flows
 from skuot.inverse.estimates import Estimates
 from skuot.inverse.gravity.fitted import FittedFlows, Scenario
@@ -242,6 +242,14 @@ class BaseGravity(RegressorMixin, CostEstimator):
         return world.frame(changes)
 
 
+def title_of(n_flows: int, n_origins: int, n_destinations: int) -> str:
+    """That of a summary."""
+    return (
+        f"Cost from {n_flows:,} flows between {n_origins:,} origins and "
+        f"{n_destinations:,} destinations"
+    )
+
+
 def _describe(
     layout: Layout,
     names: Array,
@@ -267,10 +275,7 @@ def _describe(
     ):
         pairs = zip(labels, counts, strict=False)
         facts += [(f"{kind} of {label}", f"{count:,}") for label, count in pairs]
-    title = (
-        f"Cost from {n_used:,} flows between {n_levels[0]:,} origins and "
-        f"{n_levels[1]:,} destinations"
-    )
+    title = title_of(n_used, n_levels[0], n_levels[1])
     estimates = Estimates(title, list(names), flows.coef(estimate), facts=tuple(facts))
     if not errors:
         return estimates

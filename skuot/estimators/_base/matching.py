@@ -106,9 +106,10 @@ class BaseMatching(TransformerMixin, CostEstimator):
         self._fit, self._unit, self.alpha_ = fit, float(self.epsilon), float(alpha)
         self.coef_ = self._unit * fit.shaped(fit.coef)
         self.affinity_ = 0.0 - self.coef_
-        vars(self).pop("intercept_", None)
         if isinstance(basis, ChooSiow):
             self.intercept_ = self._unit * basis.intercept(fit.coef)
+        elif hasattr(self, "intercept_"):
+            del self.intercept_
 
     def _clear(self, loss: Loss) -> SolverResult:
         progress = Progress(self.max_iter)

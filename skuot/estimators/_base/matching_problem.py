@@ -43,7 +43,7 @@ class MatchingParameters(Protocol):
 
 
 def softness(estimator: MatchingParameters) -> tuple[float, float]:
-    """Each side's rho. In Choo and Siow's market both sides are soft, whatever it is."""
+    """Each side's rho. In Choo and Siow's market, both sides are always soft."""
     rho = check_rho(estimator.rho)
     return (1.0, 1.0) if estimator.unmatched == "choo-siow" else rho
 
@@ -95,9 +95,9 @@ class MatchingProblem:
         check_identified(self.basis.defects(self.loss.metric, *names), penalised, 6)
         if isinstance(self.basis, ChooSiow) and self.matches.has_no_types():
             warnings.warn(
-                "unmatched='choo-siow' takes each distinct row of traits for a type, and "
-                "most are seen only once. The cost is then biased: group the traits, "
-                "such as ages into years.",
+                "unmatched='choo-siow' takes each distinct row of traits for a type, "
+                "and most are seen only once. The cost is then biased: group the "
+                "traits, such as ages into years.",
                 stacklevel=5,
             )
         if not penalised and len(pairs := self.matches.perfectly_sorted(self.basis)):

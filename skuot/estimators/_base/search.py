@@ -64,7 +64,8 @@ def split_weights(
 
     If the weights are ``counts``, K-fold splits the repeats that a row stands for.
     """
-    cv, n = 5 if search.cv is None else search.cv, len(weights)
+    cv: Any = 5 if search.cv is None else search.cv
+    n = len(weights)
     if groups is not None:
         groups = column_or_1d(np.asarray(groups))
         if len(groups) != n or pd.isna(groups).any():

@@ -5,12 +5,24 @@ from typing import Any
 import numpy as np
 
 from skuot._typing import Array
-from skuot.estimators._base.gravity import FittedGravity
+from skuot.estimators._base.gravity import FittedGravity, title_of
 from skuot.estimators._input.columns import Encoding
 from skuot.estimators._input.tables import Layout
 from skuot.inverse.estimates import Estimates
 from skuot.inverse.gravity.fitted import FittedFlows
 from skuot.inverse.gravity.observations import Observations
+
+_PRIVATE = [
+    "sides",
+    "costs",
+    "labels",
+    "centre",
+    "indices",
+    "equilibrium",
+    "refit",
+    "stderr",
+    "errors",
+]
 
 
 class Record:
@@ -26,10 +38,7 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
         state["cluster"] = [state["cluster"]]
     if "_equilibrium" not in state:
         return state
-    old = {
-        name: state.pop(f"_{name}")
-        for name in "sides costs labels centre indices equilibrium refit stderr errors".split()
-    }
+    old = {name: state.pop(f"_{name}") for name in _PRIVATE}
     del state["_blocs"]
     columns = [f"x{k}" for k in range(state["n_features_in_"])]
     cluster = old["errors"].partition(" by ")[2][:-1]
@@ -43,7 +52,7 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
     )
     flows = _flows(old["equilibrium"], old["indices"], state["coef_"], old["centre"])
     n, m = old["equilibrium"].pairs.shape
-    title = f"Cost from {len(flows.costs):,} flows between {n:,} origins and {m:,} destinations"
+    title = title_of(len(flows.costs), n, m)
     names, data = list(state["cost_features_"]), None
     if old["refit"] is None:
         covariance = np.full((len(names), len(names)), np.nan)

@@ -124,11 +124,12 @@ def _complete(values: Array, side: str, names: list[str], gaps: bool) -> Array:
     row, column = np.unravel_index(bad.argmax(), bad.shape)
     if gaps and np.isnan(values[row, column]):
         raise ValueError(
-            f"Row {row} of {side} is partly NaN, as in column {names[column]!r}. Only a "
-            "whole row may be, to mark that the other side's member is unmatched."
+            f"Row {row} of {side} is partly NaN, as in column {names[column]!r}. Only "
+            "a whole row may be, to mark that the other side's member is unmatched."
         )
     raise ValueError(
-        f"{side} contains NaN or infinity, first in row {row}, column {names[column]!r}."
+        f"{side} contains NaN or infinity, first in row {row}, "
+        f"column {names[column]!r}."
     )
 
 
@@ -175,7 +176,7 @@ def _learn_columns(estimator: KnowsTraits, X: Any, y: Any, gaps: bool) -> None:
 def _line_up(
     of_x: Encoding, of_y: Encoding, x_names: list[str], y_names: list[str]
 ) -> tuple[Encoding, Encoding]:
-    """Give each trait of X its like in y: by name if they share names, else by place."""
+    """Pair the traits of X and y: by name if they share names, else by place."""
     order = of_y.positions
     if set(x_names) == set(y_names):
         order = [y_names.index(name) for name in x_names]

@@ -103,7 +103,7 @@ class Layout:
             if len(unseen := np.flatnonzero(found < 0)):
                 raise ValueError(
                     f"{len(unseen)} {self.roles[k]}(s) not seen in fit, such as "
-                    f"{labels.name(unseen[0])}: there is no total flow to hold for them."
+                    f"{labels.name(unseen[0])}: the fit has no effect for them."
                 )
             codes[k], start = (found + start)[own], start + len(known)
         return codes, features, _offset(table, self.offset)
@@ -237,7 +237,7 @@ def _groupings(table: Columns, keys: Any, role: str) -> list[list[int]]:
     if len(keys) > 1 and all(map(np.isscalar, keys)):
         raise ValueError(
             f"{role}={keys!r} can mean two things. Write {[[key] for key in keys]!r} "
-            f"for a grouping by each column, or {[keys]!r} for one by their combination."
+            f"for a grouping by each column, or {[keys]!r} for their combination."
         )
     if role == "cluster" and len(keys) > MOST_GROUPINGS:
         raise ValueError(f"cluster is past the limit of {MOST_GROUPINGS} groupings.")

@@ -22,7 +22,7 @@ _PROHIBITIVE = 2000.0
 
 
 class Barrier(NamedTuple):
-    """The direction in which the fit is infinite: zero on its rows, 1 or more beyond."""
+    """A cost of infinite weight: 0 on the fitted rows, 1 or more on the separated."""
 
     coef: Array
     effects: Array
@@ -74,7 +74,8 @@ class FittedFlows:
             if len(below):
                 raise ValueError(
                     f"The flow of row {below[0]} would be infinite: the features that "
-                    "separated zero flows in fit have an infinite cost, which it lowers."
+                    "separated zero flows in fit have an infinite cost, and it "
+                    "lowers them."
                 )
             barred = heights > 1e-4
             costs[barred] += _PROHIBITIVE

@@ -43,11 +43,11 @@ class Flows:
         self._arrange()
         if len(data.codes) > 2:
             self._separate(np.empty((0, len(self.table.order))))
-        if suspect := self._demean(self.shares, _ROUGH):
-            self._examine(penalised)
-        else:
-            self.identification = self.gram
+        suspect = self._demean(self.shares, _ROUGH)
+        self.identification = self.gram
+        """A Gram matrix that is singular where the cost is not identified."""
         if suspect:
+            self._examine(penalised)
             self._features[self.gram.absorbed] = 0.0
         self.totals = self.table.by_level(*self.table.totals(self.shares))
         self.costs = Costs(self.table, self._features, self._known())

@@ -32,7 +32,7 @@ def count_levels(codes: Array, kept: Array, size: int) -> Array:
 
 @kernel
 def renumber(keys: Array, size: int) -> Array:
-    """Replace keys below ``size`` by codes in order of appearance. Returns their keys."""
+    """Replace keys below ``size`` by codes in order of appearance; return the keys."""
     codes, distinct, n = np.zeros(size, np.int32), np.empty(size, np.int64), 0
     for e in range(len(keys)):
         key = np.uint64(keys[e])

@@ -1,4 +1,4 @@
-"""The covariance of a cost fitted to flows: robust, or clustered in one or more ways."""
+"""The covariance of a cost fitted to flows: robust, or clustered in any ways."""
 
 from functools import reduce
 from itertools import combinations
@@ -18,12 +18,11 @@ _ACCURACY = 1e-5
 
 def count_clusters(flows: Flows) -> list[int]:
     """How many of each grouping's clusters the fit uses."""
-    return [
-        np.count_nonzero(
-            kernels.count_levels(own[None], flows.used, int(own.max()) + 1)
-        )
+    counts = (
+        kernels.count_levels(own[None], flows.used, int(own.max()) + 1)
         for own in flows.data.clusters
-    ]
+    )
+    return [int(np.count_nonzero(own)) for own in counts]
 
 
 def sandwich(
@@ -54,14 +53,11 @@ def sandwich(
         meat = weighted_products(left, left, squares)
         return factor * bread @ meat @ bread, False
     left *= residuals
-    terms = [
-        factor
-        * bread
-        @ sum(_meat(left, ways) for ways in combinations(clusters, k))
-        @ bread
-        for k in range(1, len(clusters) + 1)
-    ]
-    covariance = sum(terms[::2]) - sum(terms[1::2])
+    terms = []
+    for k in range(1, len(clusters) + 1):
+        meat = np.sum([_meat(left, ways) for ways in combinations(clusters, k)], axis=0)
+        terms.append((-1) ** (k + 1) * factor * bread @ meat @ bread)
+    covariance = np.sum(terms, axis=0)
     if len(terms) > 1 and (np.diag(covariance) <= 0).any():
         return terms[0], True
     return covariance, False

@@ -86,7 +86,7 @@ class Table:
         kernels.sort_rows(codes, kept, first, places, self.order, self.columns)
         edges = np.arange(0, len(self.order) + _CHUNK, _CHUNK)
         self.chunks = np.unique(np.searchsorted(self.starts[:-1], edges))
-        """Groups are worked on in runs of about a thousand rows, which stay in cache."""
+        """Runs of groups with about a thousand rows, which stay in cache."""
         self.longest = int(np.diff(self.starts[self.chunks]).max())
 
     def take(self, values: Array, out: Array | None = None) -> Array:

@@ -1,4 +1,4 @@
-"""Bases with more to the cost than θ·φ: a known offset, or Choo and Siow's intercept."""
+"""Costs with more than θ·φ: a known offset, or Choo and Siow's intercept."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -94,7 +94,7 @@ class Extended(AbsoluteDifference):
 
 
 def uncentred(basis: Basis) -> Basis:
-    """The basis whose ``paired`` and ``interaction`` have φ itself, and nothing else."""
+    """The basis whose ``paired`` and ``interaction`` have φ as it is."""
     if isinstance(basis, Extended):
         return replace(basis, inner=uncentred(basis.inner))
     if isinstance(basis, Bilinear):

@@ -18,7 +18,7 @@ from skuot.inverse.loss import DualState, Interaction, Market, Population, Sums
 
 
 class SinglesMarket(Market):
-    """Its masses are in units of ``n_pairs``, and its states' biases give a plan of mass one."""
+    """Masses are in units of ``n_pairs``, but biases give a plan of mass one."""
 
     def __init__(
         self,

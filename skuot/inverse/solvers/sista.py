@@ -17,6 +17,8 @@ from skuot.pairwise.tiles import dot
 from skuot.penalties import Penalty, Regulariser
 
 _MOST_BACKTRACKS = 25
+# Far out the loss is linear, and halving would not come back in time.
+_MOST_HALVINGS = 10
 _MOST_FAILURES = 30
 # A search has stalled if this many iterations gain less than a tenth.
 _PATIENCE = 1000
@@ -130,7 +132,7 @@ class Sista:
         slope = dot(state.gradient, direction)
         promised = slope + optimality.cost(point[len(state.stiffness) :]) - cost
         accuracy = _DEFLATED_ACCURACY if self._deflated else _SWEEP_ACCURACY
-        for _ in range(_MOST_BACKTRACKS):
+        for attempt in range(_MOST_BACKTRACKS):
             trial = self._loss(point, accuracy * min(residual, 1.0))
             extra = optimality.cost(trial.coef) - cost
             change = trial.value - state.value + extra
@@ -144,7 +146,7 @@ class Sista:
                 self.state = trial
                 return True
             crossing = -promised / (final_slope - slope) if final_slope > slope else 0.0
-            length *= min(max(crossing, 0.1), 0.5)
+            length *= min(max(crossing, 0.1), 0.5 if attempt < _MOST_HALVINGS else 0.1)
             point = state.point + length * direction
         return False
 

@@ -53,7 +53,7 @@ class World:
         self._rows = _split(np.arange(len(logs)), blocs[self._sellers])
         if (largest := max(map(len, self._places))) > MOST_PLACES:
             raise ValueError(
-                f"An economy of {largest:,} places is past the limit of {MOST_PLACES:,}."
+                f"{largest:,} places that trade are past the limit of {MOST_PLACES:,}."
             )
 
     def economies(
