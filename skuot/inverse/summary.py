@@ -18,7 +18,7 @@ _NUMBER = "{:.4g}".format
 
 def pair_label(name: str | tuple[str, str]) -> str:
     """The name of a coefficient, which for a product of traits is a pair."""
-    return " × ".join(name) if isinstance(name, tuple) else name
+    return " × ".join(filter(None, name)) if isinstance(name, tuple) else name
 
 
 @dataclass(frozen=True, repr=False)

@@ -175,6 +175,8 @@ def relabel(X, column, value):
             lambda X, y: (X[2:].replace({"o": {"c0": None}}), y[2:]),
             r"'o' .* row 0 \(index 2\).*\"NA\"",
         ),
+        (lambda X, y: (X.convert_dtypes().assign(near=pd.NA), y), "'near' .* in row 0"),
+        (lambda X, y: (X.convert_dtypes().shift(1)[::-1], y), "'far' .* row 99"),
         (lambda X, y: (X, np.where(X.index == 7, np.nan, y)), "y .* first in row 7"),
         (lambda X, y: (X.sort_values("far"), pd.Series(y)), "index of y"),
         (lambda X, y: (X[::-1], y[::-1], X.near + 1), "index of sample_weight"),
@@ -251,7 +253,9 @@ def test_categories_become_dummies(convert, names, rng):
 def test_polars_categories_keep_their_order_and_decimal_text_is_a_number():
     X, y = panel()
     table = pl.DataFrame(X.assign(near=np.where(X.near, "a", "z")).to_dict("list"))
-    table = table.cast({"near": pl.Enum(["z", "a"]), "far": pl.String})
+    table = table.cast(
+        {"near": pl.Enum(["z", "a"]), "far": pl.String, "o": pl.Categorical}
+    )
     model = GravityOT(**SIDES).fit(table, y)
     assert list(model.cost_features_) == ["far", "near=a"]
     assert_allclose(model.coef_, GravityOT(**SIDES).fit(X, y).coef_)

@@ -49,13 +49,14 @@ def test_it_is_weighted_poisson_regression_with_an_offset(effects, solver, rng):
     assert_allclose(np.exp(logs), mean, rtol=1e-6)
 
 
-def test_a_counterfactual_holds_the_total_of_every_level(rng):
+def test_a_counterfactual_holds_the_totals_and_the_pair_effects(rng):
     X, y = repeated()
     weights = rng.gamma(2, 1, len(X))
     model = GravityOT(**SIDES, effects=PAIR).fit(X, y, weights)
     changed = X.assign(far=X.far + (X.o == "c1") * rng.normal(size=len(X)))
-    cost = changed[["far", "near"]].to_numpy() @ model.coef_
-    expected = poisson(dummies(X, PAIR)[:, 2:], y, weights, -cost)[0]
+    fitted = poisson(dummies(X, PAIR), y, weights)[0]
+    known = np.log(fitted) - model.coef_[0] * (changed.far - X.far).to_numpy()
+    expected = poisson(dummies(X)[:, 2:], y, weights, known)[0]
     assert_allclose(model.predict(changed), expected, rtol=1e-6)
     rows = (X.o == "c1").to_numpy()
     assert_allclose(model.predict(changed[rows]), expected[rows], rtol=1e-6)

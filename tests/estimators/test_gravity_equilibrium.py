@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
 
 from skuot import GravityOT
 from tests.inverse.tables import PAIR, SIDES, panel
@@ -89,6 +90,13 @@ def test_what_is_not_an_economy_is_named(fitted, options, message):
         model.equilibrium(
             X if "single" in message else X[rows], **{"elasticity": 5} | options
         )
+
+
+def test_deficits_without_trade_have_no_equilibrium():
+    X, y = panel(kept=1, years=1)
+    model = GravityOT(**SIDES).fit(X, y + 1)
+    with pytest.warns(ConvergenceWarning, match="deficits"):
+        model.equilibrium(X.assign(far=X.far + 300 * (X.o != X.d)), 5)
 
 
 def test_the_guides_world_without_borders(agreements, data_home):

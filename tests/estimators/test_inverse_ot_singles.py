@@ -36,6 +36,7 @@ def test_an_exact_market_of_affinity_8():
     X, y, counts = oracles.outer_join(x, x, n, n[::-1], couples)
     model = singles().fit(X, y, counts)
     assert_allclose([model.affinity_.item(), model.intercept_], [8, 3], rtol=1e-5)
+    assert model.wald_test("intercept", 3).p > 0.999
     assert_allclose(InverseOT(0).fit(X[:36], y[:36], counts[:36]).affinity_, 8, 1e-5)
     assert not hasattr(
         model.set_params(unmatched="kl", rho=1).fit(X, y, counts), "intercept_"

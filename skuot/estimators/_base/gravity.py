@@ -37,6 +37,7 @@ from skuot.inverse.solvers.optimality import SolverResult
 from skuot.penalties import Norm, Penalty, make_norm
 
 _KEYS = [str, Integral, "array-like"]
+_NO_EQUILIBRIUM = " Trade may be too costly to carry the deficits in any equilibrium."
 
 
 @dataclass(frozen=True)
@@ -156,11 +157,12 @@ class BaseGravity(RegressorMixin, CostEstimator):
         return flows.scenario(codes, features, offset)
 
     def predict(self, X: Any) -> Array:
-        """The flows at these costs, with every total of the fitted table held.
+        """The flows at these costs, with each origin's and destination's total held.
 
         Rows of X replace the costs of their pairs, other pairs keep theirs, and the
-        whole table clears again. A pair that was not fitted is predicted from its
-        effects, and takes nothing from their totals.
+        whole table clears again. Further effects stay as they are, like costs. A pair
+        that was not fitted is predicted from its effects, and takes nothing from their
+        totals.
 
         Parameters
         ----------
@@ -237,7 +239,7 @@ class BaseGravity(RegressorMixin, CostEstimator):
         for economy, place in world.economies(float(elasticity), reference):
             progress = Progress(self.max_iter)
             prices, error = economy.clear(self.tol, progress)
-            warn_if_unconverged(self, error, self.tol, progress)
+            warn_if_unconverged(self, error, self.tol, progress, _NO_EQUILIBRIUM)
             changes.append(economy.changes(prices, place))
         return world.frame(changes)
 

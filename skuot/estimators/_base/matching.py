@@ -331,10 +331,8 @@ class BaseMatching(TransformerMixin, CostEstimator):
         title += f", alpha={self.alpha_:.4g}" if self.alpha_ else ""
         coef = fit.coef[: len(support)][support]
         if isinstance(fit.basis, ChooSiow):
-            names, coef = (
-                [*names, "intercept"],
-                np.r_[coef, fit.basis.intercept(fit.coef)],
-            )
+            names.append(("intercept", "") if self.coef_.ndim == 2 else "intercept")
+            coef = np.r_[coef, fit.basis.intercept(fit.coef)]
         estimates = Estimates(title, names, self._unit * coef, facts=_facts(matches))
         if covariance is None:
             return estimates

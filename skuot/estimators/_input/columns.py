@@ -61,9 +61,9 @@ class Columns:
             plain = isinstance(column.dtype, np.dtype) and column.dtype.kind not in "Mm"
             return column.to_numpy() if plain else column.array
         column = safe_indexing(X, place, axis=1)
-        if str(getattr(column, "dtype", "")).startswith(("Categorical", "Enum")):
-            levels = getattr(column.dtype, "categories", None)
-            levels = None if levels is None else levels.to_list()
+        kind = str(getattr(column, "dtype", ""))
+        if kind.startswith(("Categorical", "Enum")):  # Those of polars.
+            levels = list(column.dtype.categories) if kind.startswith("Enum") else None
             return pd.Categorical(column.to_numpy(), levels)
         return column.to_numpy()
 
@@ -111,9 +111,9 @@ class Columns:
         try:
             if column.dtype.kind in "cMm":
                 raise ValueError(f"its type is {column.dtype}")
-            if column.dtype.kind == "O":
-                column = np.where(pd.isna(column), np.nan, column)
-            out[:] = column if column.dtype.kind == "f" else np.asarray(column, float)
+            if not isinstance(column, np.ndarray) or column.dtype.kind == "O":
+                column = pd.Series(column).to_numpy(np.float64, na_value=np.nan)
+            out[:] = column
         except ValueError as error:
             raise ValueError(
                 f"Column {name!r} is a feature, so it must hold either numbers or "

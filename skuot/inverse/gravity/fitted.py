@@ -55,8 +55,9 @@ class FittedFlows:
     centre: Array
     barrier: Barrier | None = None
 
-    def _table(self) -> Table:
-        return Table(self.codes, self.bounds, np.ones(len(self.costs), bool))
+    def _table(self, n_sets: int) -> Table:
+        every = np.ones(len(self.costs), bool)
+        return Table(self.codes[:n_sets], self.bounds[: n_sets + 1], every)
 
     def log_flows(self) -> Array:
         """Of the fitted rows."""
@@ -90,7 +91,9 @@ class FittedFlows:
     def _determined(self, codes: Array) -> Array:
         known = self._has_flow(codes)
         if known.any():
-            known[known] = determined(self._table(), self.codes, codes[:, known])
+            known[known] = determined(
+                self._table(len(codes)), self.codes, codes[:, known]
+            )
         return known
 
     def _match(self, codes: Array, costs: Array) -> Array:
@@ -125,17 +128,20 @@ class FittedFlows:
     def respond(
         self, scenario: Scenario, tol: float, progress: Progress
     ) -> tuple[Array, SolverResult | None]:
-        """The scenario's flows with every total held, and any solve that this took."""
-        effects, estimate = self.effects, None
+        """The scenario's flows, and any solve that this took.
+
+        Origins and destinations keep their totals. Further effects are held, as costs.
+        """
+        effects, estimate = self.effects.copy(), None
         if not np.array_equal(scenario.changed, self.costs):
-            table = self._table()
+            table, totals = self._table(2), self.totals[: self.bounds[2]]
             known = scenario.changed - row_sums(self.codes, effects)
             known -= 0.0 if self.weights is None else np.log(self.weights)
             costs = Costs(table, np.empty((0, len(known))), table.take(known))
-            loss = table.loss(costs, self.totals, np.empty(0), Metric())
-            start = table.potentials(0 * effects, self.totals)
+            loss = table.loss(costs, totals, np.empty(0), Metric())
+            start = table.potentials(0 * totals, totals)
             estimate = solve_forward(loss, np.empty(0), tol, progress, start)
-            effects = effects + table.effects(estimate.state.duals[0], self.totals)
+            effects[: len(totals)] += table.effects(estimate.state.duals[0], totals)
         logs = row_sums(scenario.codes, effects) - scenario.costs
         new = np.flatnonzero(scenario.places < 0)
         logs[new[~self.is_positive(scenario, new)]] = -np.inf
