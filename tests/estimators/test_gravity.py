@@ -274,7 +274,7 @@ def test_fits_that_0_1_0_pickled_give_what_they_gave():
             with pytest.raises(ValueError, match="without their covariance"):
                 model.wald_test(["far", "near"])
             assert not hasattr(model, "covariance_")
-        assert "by o × d." in model.fit(X, y).summary(refit=True).notes
+        assert "by o × d." in model.fit(X[:-3], y[:-3]).summary(refit=True).notes
 
 
 # scikit-learn's data have no labels, so columns 0 and 1 stand in for them.

@@ -31,14 +31,20 @@ _NA_HINT = (
 class Columns:
     """The columns of a data frame or a 2-D array, under these names.
 
-    ``places`` says where each is in X, if not in the same order.
+    ``places`` says where each is in X, if not in the same order. While ``learning``
+    the labels, near duplicates among them are refused.
     """
 
     def __init__(
-        self, X: Any, names: Sequence[str], places: Sequence[int] | None = None
+        self,
+        X: Any,
+        names: Sequence[str],
+        places: Sequence[int] | None = None,
+        learning: bool = False,
     ) -> None:
         self._table, self.names, self.n_rows = X, names, X.shape[0]
         self._places = range(len(names)) if places is None else places
+        self._learning = learning
         self._columns: dict[int, Any] = {}
         self._codes: dict[int, tuple[Array, Any]] = {}
 
@@ -89,7 +95,7 @@ class Columns:
                     + _NA_HINT
                     * (values.dtype.kind not in "iufbMm")
                 )
-            if (plain := np.asarray(values)).dtype.kind in "OU":
+            if (plain := np.asarray(values)).dtype.kind in "OU" and self._learning:
                 _check_distinct(plain.tolist(), name)
             elif plain.dtype.kind == "f" and np.isinf(plain).any():
                 raise ValueError(f"The label {name!r} contains inf.")

@@ -162,7 +162,9 @@ def _learn_columns(estimator: KnowsTraits, X: Any, y: Any, gaps: bool) -> None:
     of_x, of_y = (
         blank
         if side is None or callable(estimator.basis) or not side.shape[0]
-        else Encoding.of(Columns(_frame(side), own), blank.positions, gaps)
+        else Encoding.of(
+            Columns(_frame(side), own, learning=True), blank.positions, gaps
+        )
         for side, own, blank in zip(sides, names, plain, strict=True)
     )
     if str(estimator.basis).endswith("-difference") and len(names[0]) == len(names[1]):

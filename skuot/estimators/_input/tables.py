@@ -122,7 +122,7 @@ def open_table(estimator: BaseEstimator, X: Any, reset: bool) -> Columns:
             places = {name: place for place, name in enumerate(given)}
             return Columns(X, names, [places.get(name, -1) for name in names])
     validate_data(estimator, X, reset=reset, skip_check_array=True)
-    return Columns(X, feature_names(estimator))
+    return Columns(X, feature_names(estimator), learning=reset)
 
 
 def read_table(
