@@ -12,8 +12,12 @@ from typing import Any
 
 from skuot import divergences, penalties, plans
 from skuot._sample import Sample
-from skuot.estimators._input.tables import Labels
+from skuot.estimators._base.gravity import FittedGravity
+from skuot.estimators._base.stored_gravity import Record
+from skuot.estimators._input.columns import Encoding
+from skuot.estimators._input.tables import Labels, Layout
 from skuot.estimators.gravity import GravityOT
+from skuot.estimators.gravity_cv import GravityOTCV
 from skuot.estimators.inverse_jko import InverseJKO
 from skuot.estimators.inverse_ot import InverseOT
 from skuot.estimators.inverse_ot_cv import InverseOTCV
@@ -21,10 +25,13 @@ from skuot.estimators.semi_dual import SemiDualUOT
 from skuot.estimators.semi_dual_cv import SemiDualUOTCV
 from skuot.estimators.sinkhorn import SinkhornUOT
 from skuot.estimators.ssnb import SSNB
-from skuot.inverse.gravity.flows import Equilibrium
-from skuot.inverse.gravity.table import Pairs
+from skuot.inverse.comparison import Comparison
+from skuot.inverse.estimates import Estimates
+from skuot.inverse.gravity.fitted import Barrier, FittedFlows
+from skuot.inverse.gravity.observations import Observations
 from skuot.inverse.jko.potential import Landscape, Terms
 from skuot.inverse.matching import bases
+from skuot.inverse.matching.extended import ChooSiow, Extended
 from skuot.inverse.matching.fitted import FittedCost
 from skuot.inverse.matching.matches import Matches
 from skuot.inverse.saliency import Saliency
@@ -77,20 +84,31 @@ CLASSES: dict[str, type] = {
     "ScaledTranslation": ScaledTranslation,
     # Costs
     "GravityOT": GravityOT,
+    "GravityOTCV": GravityOTCV,
     "InverseOT": InverseOT,
     "InverseOTCV": InverseOTCV,
     "AbsoluteDifference": bases.AbsoluteDifference,
     "Bilinear": bases.Bilinear,
+    "ChooSiow": ChooSiow,
+    "Extended": Extended,
     "Custom": bases.Custom,
     "SquaredDifference": bases.SquaredDifference,
     "GroupNorm": penalties.GroupNorm,
     "NuclearNorm": penalties.NuclearNorm,
     "Penalty": penalties.Penalty,
-    "Equilibrium": Equilibrium,
+    "Barrier": Barrier,
+    "Comparison": Comparison,
+    "Encoding": Encoding,
+    "Equilibrium": Record,
+    "Estimates": Estimates,
     "FittedCost": FittedCost,
+    "FittedFlows": FittedFlows,
+    "FittedGravity": FittedGravity,
     "Labels": Labels,
+    "Layout": Layout,
     "Matches": Matches,
-    "Pairs": Pairs,
+    "Observations": Observations,
+    "Pairs": Record,
     "Saliency": Saliency,
     "Summary": Summary,
     # Populations in time

@@ -15,6 +15,7 @@ from sklearn import clone
 from skuot import (
     SSNB,
     GravityOT,
+    GravityOTCV,
     InverseJKO,
     InverseOT,
     InverseOTCV,
@@ -87,6 +88,17 @@ def map_calls(model, X, y, sources=slice(None), targets=slice(None)):
     }
 
 
+def inference_calls(model):
+    def weights():
+        first = model.summary().table.index[:1]
+        return dict.fromkeys(first, 2) or [0] * model.coef_.size
+
+    return {
+        "linear_combination": lambda: model.linear_combination(weights()).table.coef,
+        "wald_test": lambda: model.wald_test(weights()).p,
+    }
+
+
 def matching_calls(model, X, y):
     calls = {
         "transform": partial(model.transform, X),
@@ -100,15 +112,17 @@ def matching_calls(model, X, y):
         calls["saliency"] = lambda: model.saliency().shares
         if not model.alpha_:
             calls["rank_test"] = lambda: model.rank_test().statistic
-    return calls
+    return calls if model.alpha_ else calls | inference_calls(model)
 
 
 def gravity_calls(model, X, y):
-    return {
+    calls = {
         "predict": partial(model.predict, X),
         "score": partial(model.score, X, y),
         "summary": lambda: model.summary(refit=True).table.coef,
+        "equilibrium": lambda: model.equilibrium(X, 5).sort_index().to_numpy(),
     }
+    return calls | inference_calls(model) if hasattr(model, "stderr_") else calls
 
 
 def flow_calls(model, X, y):
@@ -212,6 +226,13 @@ ENTRIES = [
     Entry("inverse-cv", MATCHING, InverseOTCV(), 500, "rotation order weights"),
     Entry("gravity", GRAVITY, _gravity(), 30_000, "weights"),
     Entry("gravity-l1", GRAVITY, _gravity(0.01), 30_000, "rotation weights"),
+    Entry(
+        "gravity-cv",
+        GRAVITY,
+        GravityOTCV(5, origin=0, destination=1, cv=3),
+        30_000,
+        "rotation order weights",
+    ),
     Entry("jko", FLOW, InverseJKO(), 1000, "rotation", 1e-3),
     Entry("jko-varying", FLOW, InverseJKO(time_varying=True), 1000, "rotation", 1e-3),
     Entry("jko-quadratic", FLOW, InverseJKO(0, basis="quadratic"), 1000, "", 1e-3),

@@ -21,6 +21,14 @@ import skuot
 from tests.catalogue import BY_NAME, ENTRIES, FLOW, GRAVITY, MAP, MATCHING, Data
 
 SIZES = {MAP: 25, MATCHING: 60, GRAVITY: 49, FLOW: 90}
+WITHOUT_DATA = {
+    "plan_ @",
+    "summary",
+    "saliency",
+    "rank_test",
+    "wald_test",
+    "linear_combination",
+}
 
 
 def over(invariance=""):
@@ -94,7 +102,9 @@ def test_the_catalogue_calls_every_public_method_of_every_estimator():
             for name in set(dir(kind)) - inherited
             if not name.startswith(("_", "set_")) and callable(getattr(kind, name))
         }
-        assert methods <= called | {"fit"}
+        # A market with singles has rows of NaN, and so has tests of its own.
+        apart = {"equilibrium"} if entries[0].family is MATCHING else set()
+        assert methods <= called | {"fit"} | apart
 
 
 @over("order")
@@ -284,7 +294,7 @@ def test_every_method_checks_the_width(entry):
     _, test, model, _ = baseline(entry)
     wide = entry.draw(len(test.X), 3, 0)
     for name, call in entry.family.calls(model, *wide).items():
-        if name not in ("plan_ @", "summary", "saliency", "rank_test"):
+        if name not in WITHOUT_DATA:
             with pytest.raises(ValueError, match="features"):
                 call()
 

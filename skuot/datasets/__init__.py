@@ -2,22 +2,28 @@
 
 from skuot.datasets.cytometry import fetch_cytometry
 from skuot.datasets.known_maps import make_cone_transport, make_transport
-from skuot.datasets.matches import fetch_marriage, make_gaussian_matches
+from skuot.datasets.matches import (
+    fetch_marriage,
+    fetch_marriage_by_age,
+    make_gaussian_matches,
+)
 from skuot.datasets.shapes import fetch_shapes
 from skuot.datasets.snapshots import (
     fetch_embryoid,
     fetch_haematopoiesis,
     make_gradient_flow,
 )
-from skuot.datasets.trade import fetch_trade
+from skuot.datasets.trade import fetch_trade, fetch_trade_agreements
 
 __all__ = [
     "fetch_cytometry",
     "fetch_embryoid",
     "fetch_haematopoiesis",
     "fetch_marriage",
+    "fetch_marriage_by_age",
     "fetch_shapes",
     "fetch_trade",
+    "fetch_trade_agreements",
     "make_cone_transport",
     "make_gaussian_matches",
     "make_gradient_flow",

@@ -127,7 +127,7 @@ def pose_gravity(model, rng):
     logs = spread * (rng.normal(size=n)[i] + rng.normal(size=m)[j]) - costs
     flows = np.exp(logs + rng.normal(size=len(i)) / 2)
     flows *= rng.random(len(i)) < rng.choice([0.5, 0.9, 1])
-    if model.alpha:
+    if getattr(model, "alpha", 0):
         model.set_params(alpha=10 ** rng.uniform(-4, 0))
     scale, origin = units(rng)
     return np.c_[i, j, scale * features + origin], flows * units(rng)[0], {}
@@ -137,7 +137,7 @@ def gravity_error(model, X, y):
     """The totals and, without a penalty, the flow-weighted features."""
     misses = (model.predict(X) - y) / y.sum()
     errors = [np.abs(np.bincount(side, misses)).sum() for side in X.T[:2].astype(int)]
-    if not model.alpha:
+    if hasattr(model, "stderr_"):
         features = X[:, 2:] - X[:, 2:].mean(axis=0)
         errors.extend(np.abs(misses @ features) / np.abs(features).max(axis=0))
     return max(errors)

@@ -22,26 +22,13 @@ from skuot.inverse.summary import pair_label
 from skuot.penalties import Penalty, Regulariser
 
 SOLVER = StrOptions({"sista", "proximal-gradient", "lbfgs"})
+WEIGHT_TYPE = StrOptions({"frequency", "sampling"})
 ITERATIVE: dict[str, list[Any]] = {
     "tol": [POSITIVE],
     "max_iter": [COUNT],
     "verbose": ["verbose"],
 }
-PENALISED_NOTE = (
-    "The estimates are shrunk and selected, so the usual standard errors do not apply "
-    "and none are shown."
-)
 _FLAT = " If the data are few or nearly separable, a larger alpha helps."
-REFIT_HINT = " summary(refit=True) refits the nonzero ones without the penalty."
-REFIT_NOTE = (
-    "These are not the penalised estimates: the selected coefficients were fitted "
-    "again without the penalty. Errors and p-values take the selection as given, and "
-    "are too optimistic if the same data could have selected others."
-)
-NO_STDERR = (
-    "A penalised fit has no valid standard errors. Use alpha=0, or "
-    "summary(refit=True) for a refit on the support."
-)
 
 
 class Tolerant(Protocol):
@@ -64,12 +51,17 @@ def minimise(
     assert penalty is None or isinstance(penalty, Penalty)
     solve = solve_hadamard if solver == "lbfgs" else solve_proximal_gradient
     estimate = solve(loss, penalty, start, tol, progress)
-    if penalty is None and estimate.converged:
-        # A residual also vanishes on the way to infinity, which only SISTA notices.
-        budget = Progress(progress.max_iter)
-        check = Sista(loss, start).solve(None, tol, budget)
-        return estimate._replace(runaway=check.runaway)
-    return estimate
+    return estimate if penalty else notice_runaway(loss, estimate, start, tol, progress)
+
+
+def notice_runaway(
+    loss: Loss, estimate: SolverResult, start: Array, tol: float, progress: Progress
+) -> SolverResult:
+    """A residual also vanishes on the way to infinity, which only SISTA notices."""
+    if not estimate.converged:
+        return estimate
+    check = Sista(loss, start).solve(None, tol, Progress(progress.max_iter))
+    return estimate._replace(runaway=check.runaway)
 
 
 def check_identified(defects: list[str], penalised: bool, depth: int = 4) -> None:
@@ -100,7 +92,7 @@ def check_estimate(
     """Refuse an estimate that runs away, and warn of one that has not converged."""
     if estimate.runaway is not None:
         sizes = np.abs(estimate.runaway[: len(names)])
-        order = np.argsort(-sizes)[: (sizes > 0.1 * sizes.max()).sum()]
+        order = np.argsort(-sizes)[: (sizes > 0.1 * sizes.max(initial=0)).sum()]
         what = "some cost explains the data with no randomness left"
         raise separation_error(what, [names[k] for k in order])
     warn_if_unconverged(estimator, estimate.residual, estimator.tol, progress, _FLAT)

@@ -17,11 +17,14 @@ from skuot.pairwise.tiles import dot
 from skuot.penalties import Penalty, Regulariser
 
 _MOST_BACKTRACKS = 25
+# Far out the loss is linear, and halving would not come back in time.
+_MOST_HALVINGS = 10
 _MOST_FAILURES = 30
 # A search has stalled if this many iterations gain less than a tenth.
 _PATIENCE = 1000
 # Sweeps are asked for this share of the residual, and may then run in float32.
 _SWEEP_ACCURACY, _DEFLATED_ACCURACY = 2e-2, 2e-3
+_PRECONDITIONER_LIFE = 20
 _INNER_ACCURACY = 1e-2
 # A small residual means little where the loss is flat: the next step must be short too.
 _STEP_TOLERANCE = 3.0
@@ -38,6 +41,7 @@ class Sista:
         self.state = loss(point, _SWEEP_ACCURACY)
         self._plain = Deflation.none(loss.metric, len(self.state.stiffness))
         self._secants, self._deflated = Secants(self._plain), False
+        self._n_steps = 0
 
     def refresh(self) -> None:
         """Start the model again from the true curvature, where that is affordable."""
@@ -60,6 +64,9 @@ class Sista:
             progress.record(residual)
             least, idle = (residual, 0) if residual < 0.9 * least else (least, idle + 1)
             inner = max(_INNER_ACCURACY * min(residual, 1.0), 1e-15)
+            if self._loss.precondition and not self._n_steps % _PRECONDITIONER_LIFE:
+                self._secants.preconditioner = self._loss.precondition(state.duals[0])
+            self._n_steps += 1
             point, reached = self._propose(optimality, inner)
             failures += not reached
             if anchor is None and residual < _SETTLED:
@@ -86,7 +93,8 @@ class Sista:
 
     def _forget(self) -> bool:
         """Go back to plain steps. False if there was nothing to forget."""
-        learnt = bool(self._secants.count or self._deflated)
+        secants = self._secants
+        learnt = bool(secants.count or secants.preconditioner or self._deflated)
         self._secants, self._deflated = Secants(self._plain), False
         return learnt
 
@@ -124,7 +132,7 @@ class Sista:
         slope = dot(state.gradient, direction)
         promised = slope + optimality.cost(point[len(state.stiffness) :]) - cost
         accuracy = _DEFLATED_ACCURACY if self._deflated else _SWEEP_ACCURACY
-        for _ in range(_MOST_BACKTRACKS):
+        for attempt in range(_MOST_BACKTRACKS):
             trial = self._loss(point, accuracy * min(residual, 1.0))
             extra = optimality.cost(trial.coef) - cost
             change = trial.value - state.value + extra
@@ -138,7 +146,7 @@ class Sista:
                 self.state = trial
                 return True
             crossing = -promised / (final_slope - slope) if final_slope > slope else 0.0
-            length *= min(max(crossing, 0.1), 0.5)
+            length *= min(max(crossing, 0.1), 0.5 if attempt < _MOST_HALVINGS else 0.1)
             point = state.point + length * direction
         return False
 
