@@ -17,7 +17,10 @@ from skuot.datasets import make_cone_transport
 RHO, REPEATS = 5.0, 20
 GRIDS = {
     "strong_convexity": (SemiDualUOT(rho=RHO), [0.2, 0.5, 1.0, 2.0]),
-    "epsilon": (SinkhornUOT(rho=RHO, debias=False, tol=1e-4), [0.002, 0.005, 0.01, 0.02, 0.05]),
+    "epsilon": (
+        SinkhornUOT(rho=RHO, debias=False, tol=1e-4),
+        [0.002, 0.005, 0.01, 0.02, 0.05],
+    ),
 }
 
 

@@ -20,7 +20,9 @@ for d in dimensions:
     X, new = data.source[:1000], data.source[1000:]
     epsilons = d * np.geomspace(0.005, 0.2, 7)
     candidates = {
-        "Sinkhorn, best ε": [SinkhornUOT(epsilon, debias=False) for epsilon in epsilons],
+        "Sinkhorn, best ε": [
+            SinkhornUOT(epsilon, debias=False) for epsilon in epsilons
+        ],
         "max-affine, best ε": [SemiDualUOT(epsilon=epsilon) for epsilon in epsilons],
         "radial": [SemiDualUOT(model="radial")],
         "SemiDualUOTCV()": [SemiDualUOTCV()],

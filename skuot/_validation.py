@@ -106,3 +106,12 @@ def check_aligned(X: Any, **others: Any) -> None:
                 f"but in another order. Pass {name}.loc[X.index] to pair them by "
                 f"label, or {name}.to_numpy() to pair them by position."
             )
+
+
+def refuse_anndata(X: Any, name: str) -> None:
+    """It holds several tables, and only the user knows which one is meant."""
+    if type(X).__name__ == "AnnData":
+        raise TypeError(
+            f"{name} is an AnnData object. Pass the table of coordinates in it, such "
+            "as adata.obsm['X_pca'], and any labels from adata.obs."
+        )

@@ -161,21 +161,37 @@ class MapPipeline(Pipeline):
         """
         return self[-1].mass(self._prepared(X))
 
-    def transfer(self, X: Any, values: Any) -> Array:
+    def transfer(self, X: Any, values: Any) -> Any:
         """Carry values from the target's rows to any source points.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             Any source points.
-        values : array-like of shape (n_target,) or (n_target, n_values)
-            Numbers for each target row of the fit, in its order.
+        values : array-like of n_target rows
+            Numbers or labels for each target row of the fit, in its order.
 
         Returns
         -------
-        ndarray of shape (n_samples,) or (n_samples, n_values)
+        ndarray or pandas.DataFrame, of n_samples rows
         """
         return self[-1].transfer(self._prepared(X), values)
+
+    def inverse_transfer(self, X: Any, values: Any) -> Any:
+        """Carry values from the source's rows to any target points.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any points on the target's side, with the columns of ``fit``.
+        values : array-like of n_source rows
+            Numbers or labels for each source row of the fit, in its order.
+
+        Returns
+        -------
+        ndarray or pandas.DataFrame, of n_samples rows
+        """
+        return self[-1].inverse_transfer(self._prepared(X), values)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Weights and domains go to the map alone.

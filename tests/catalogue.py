@@ -83,6 +83,9 @@ def map_calls(model, X, y, sources=slice(None), targets=slice(None)):
         calls["potential_bounds"] = lambda: model.potential_bounds(X)[0]
     return calls | {
         "transfer": partial(model.transfer, X, values),
+        "inverse_transfer": partial(
+            model.inverse_transfer, y, np.sin(np.arange(len(back)))[sources]
+        ),
         "plan_ @": lambda: (model.plan_ @ values)[back],
         "score": partial(model.score, X, y),
     }

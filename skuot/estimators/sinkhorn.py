@@ -172,6 +172,10 @@ class SinkhornUOT(BaseMap):
             solution = debias(problem, prune(problem, solution), self.device)
         return solution, self.tol
 
+    def _average_sources(self, y: Array, values: Array) -> Array:
+        backward = backward_potential(self._solution.plan, self._source_epsilon())
+        return backward.average(y, values, self._device)
+
     def _backward(self, y: Array) -> Array:
         solution, epsilon = self._solution, self._source_epsilon()
         inverse = solution.inverse or backward_potential(solution.plan, epsilon)

@@ -12,7 +12,7 @@ from sklearn import clone
 from skuot import SSNB, SemiDualUOT, SemiDualUOTCV, SinkhornUOT
 from skuot._sample import inliers
 from skuot.datasets import make_transport
-from skuot.solvers.ssnb.assignment import exact_plan
+from skuot.solvers.qp.assignment import exact_plan
 
 MODELS = [
     SinkhornUOT(),

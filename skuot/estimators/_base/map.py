@@ -16,11 +16,12 @@ from skuot._progress import Progress
 from skuot._sample import Sample
 from skuot._sklearn import StrOptions, check_n_features
 from skuot._typing import Array
-from skuot._validation import COUNT, check_domain, check_rho
+from skuot._validation import COUNT, check_domain, check_rho, refuse_anndata
 from skuot.estimators._base.estimator import Estimator
 from skuot.estimators._base.fitting import all_or_nothing, track, warn_if_unconverged
 from skuot.estimators._input.samples import read_samples
-from skuot.pairwise import usable_device
+from skuot.estimators._input.values import carry
+from skuot.pairwise import nearest, usable_device
 from skuot.plans import Plan
 from skuot.potentials.base import Potential
 from skuot.solvers.auto_rho import choose_rho
@@ -33,6 +34,7 @@ from skuot.solvers.solution import Solution
 
 # Farther out, in units of the sample's spread, squared distances can overflow.
 _FARTHEST = 1e100
+_FLOATS = [np.float64, np.float32]
 
 
 class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
@@ -263,7 +265,7 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         rows = self._read(X, images)
         self._require_domain(sample_domain)
         if sample_domain is None:
-            return in_batches(function, rows)
+            return in_batches(function, rows).astype(rows.dtype, copy=False)
         is_source, moved = check_domain(sample_domain, len(rows)), rows.copy()
         if is_source.any():
             moved[is_source] = in_batches(function, rows[is_source])
@@ -279,14 +281,15 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
     def _read(self, X: ArrayLike, images: bool = False) -> Array:
         """Validate new points. Those from ``transform`` may have lost their names."""
         check_is_fitted(self)
+        refuse_anndata(X, "X")
         if images and not hasattr(X, "columns"):
-            rows = check_array(X, dtype=np.float64, input_name="X")
+            rows = check_array(X, dtype=_FLOATS, input_name="X")
             check_n_features(self, rows, reset=False)
         else:
-            rows = validate_data(self, X, dtype=np.float64, reset=False)
+            rows = validate_data(self, X, dtype=_FLOATS, reset=False)
         scale = min(self._frame.source_scale, self._frame.target_scale)
         limit = _FARTHEST * min(scale, 1e50) + np.abs(self._frame.source_mean).max()
-        if max(rows.max(), -rows.min()) > limit:
+        if float(max(rows.max(), -rows.min())) > limit:
             raise ValueError(
                 f"X has values beyond {limit:.0e}, too large for this map."
             )
@@ -348,36 +351,58 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
 
         return in_batches(ratio, rows)
 
-    def transfer(self, X: ArrayLike, values: ArrayLike) -> Array:
-        """Carry values from the target's rows to any source points.
+    def transfer(self, X: ArrayLike, values: Any) -> Any:
+        """Carry numbers or labels from the target's rows to any source points.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             Any source points.
-        values : array-like of shape (n_target,) or (n_target, n_values)
-            Numbers for each target row of the fit, in its order: class probabilities,
-            say, or gene expression.
+        values : array-like, DataFrame or sparse matrix, of n_target rows
+            For each target row of the fit, in its order: gene expression, say, or cell
+            types. Strings and categoricals are labels, and integers are numbers.
 
         Returns
         -------
-        ndarray of shape (n_samples,) or (n_samples, n_values)
-            The mean of the values over the targets that each point is sent to.
+        ndarray or pandas.DataFrame, of n_samples rows
+            The mean of the values over the targets that each point is sent to. Labels
+            give a DataFrame of their probabilities, and a DataFrame keeps its names.
         """
-        rows, merge = self._read(X), self._target.merge
-        table = check_array(
-            values, dtype=np.float64, ensure_2d=False, input_name="values"
-        )
-        if len(table) != len(merge.index):
-            raise ValueError(
-                f"values has {len(table)} rows, but the target had {len(merge.index)}."
-            )
-        merged = merge.collect(table.reshape(len(table), -1))
-        average, frame = self._solution.potential.average, self._frame
-        means = in_batches(
-            lambda x: average(frame.source(x), merged, self._device), rows
-        )
-        return means.reshape(len(rows), *table.shape[1:])
+        rows, frame, device = self._read(X), self._frame, self._device
+
+        def average(merged: Array) -> Array:
+            own = self._solution.potential.average
+            return in_batches(lambda x: own(frame.source(x), merged, device), rows)
+
+        return carry(values, self._target.merge, average, X, "target")
+
+    def inverse_transfer(self, X: ArrayLike, values: Any) -> Any:
+        """Carry numbers or labels from the source's rows to any target points.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any points on the target's side.
+        values : array-like, DataFrame or sparse matrix, of n_source rows
+            For each source row of the fit, in its order, as in :meth:`transfer`.
+
+        Returns
+        -------
+        ndarray or pandas.DataFrame, of n_samples rows
+            The mean of the values over the sources that reach each point or, except for
+            Sinkhorn, its nearest fitted target.
+        """
+        y = self._frame.target(self._read(X, images=True))
+        average = partial(self._average_sources, y)
+        return carry(values, self.plan_._rows, average, X, "source")
+
+    def _average_sources(self, y: Array, values: Array) -> Array:
+        sums = self._solution.plan.T @ np.column_stack([np.ones(len(values)), values])
+        reached = np.flatnonzero(sums[:, 0] > 1e-100 * sums[:, 0].max())
+        own = sums[
+            reached[nearest(y, self._frame.target(self._target.points[reached]))]
+        ]
+        return own[:, 1:] / own[:, :1]
 
     def score(
         self,
@@ -417,6 +442,11 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         )
         return held_out.score(self._solution.potential).value
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_solution")
 
@@ -424,11 +454,13 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
 def in_batches(function: Callable[[Array], Array], rows: Array) -> Array:
     """Apply a row-wise function so that its temporaries stay small."""
     size = max(2**21 // rows.shape[1], 1)
-    first = function(rows[:size])
+    first = function(rows[:size].astype(float, copy=False))
     if len(rows) <= size:
         return first
     result = np.empty((len(rows), *first.shape[1:]))
     result[:size] = first
     for start in range(size, len(rows), size):
-        result[start : start + size] = function(rows[start : start + size])
+        result[start : start + size] = function(
+            rows[start : start + size].astype(float)
+        )
     return result

@@ -1,5 +1,6 @@
 """Read the source and the target from any of the three ways to give them."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ from sklearn.utils.validation import validate_data
 from skuot._sample import Sample
 from skuot._sklearn import get_feature_names
 from skuot._typing import Array
-from skuot._validation import check_aligned, check_domain, check_weights
+from skuot._validation import check_aligned, check_domain, check_weights, refuse_anndata
 from skuot.estimators._input.misuse import check_caller
 
 REFERENCE_SIZE = 512
@@ -51,6 +52,8 @@ def read_samples(
     fitting: bool,
 ) -> tuple[Sample, Sample]:
     """Validate the arguments of ``fit`` or ``score``."""
+    refuse_anndata(X, "X")
+    refuse_anndata(y, "y")
     rows = validate_data(estimator, X, dtype=np.float64, reset=fitting)
     check_aligned(X, sample_weight=sample_weight, sample_domain=sample_domain)
     weights = None
@@ -75,6 +78,14 @@ def read_samples(
                 f"sample_domain marks no {missing} rows. In a search, split with "
                 "skuot.model_selection.DomainKFold."
             )
+        if fitting and len(domains := np.unique(np.asarray(sample_domain))) > 2:
+            warnings.warn(
+                f"sample_domain has {len(domains)} values, and a map pools all that "
+                "are "
+                "at least 0 and all that are negative. To align each domain, use "
+                "skuot.BatchAligner. To pool them, pass only 1 and -1.",
+                stacklevel=4,
+            )
         target_weights = weights
         if target_weight is not None:
             check_aligned(X, target_weight=target_weight)
@@ -91,6 +102,35 @@ def read_samples(
         target_weight = check_weights(target_weight, len(targets), "target_weight")
     source, target = _sample(rows, weights), _sample(targets, target_weight)
     return _match_totals(source, weights, target, target_weight)
+
+
+def read_two_samples(
+    X: Any, Y: Any, sample_weight: ArrayLike | None, target_weight: ArrayLike | None
+) -> tuple[Sample, Sample]:
+    """Validate the arguments of a distance. A vector is one column."""
+    samples = []
+    for name, rows, label, weights in (
+        ("X", X, "sample_weight", sample_weight),
+        ("Y", Y, "target_weight", target_weight),
+    ):
+        refuse_anndata(rows, name)
+        check_aligned(rows, **{label: weights})
+        rows = check_array(rows, dtype=np.float64, ensure_2d=False, input_name=name)
+        own = None if weights is None else check_weights(weights, len(rows), label)
+        samples.append(_sample(rows.reshape(len(rows), -1), own))
+    widths = [sample.points.shape[1] for sample in samples]
+    if widths[0] != widths[1]:
+        raise ValueError(f"Y has {widths[1]} features, but X has {widths[0]}.")
+    _check_names(get_feature_names(Y), get_feature_names(X), "Y")
+    return _match_totals(samples[0], sample_weight, samples[1], target_weight)
+
+
+def _check_names(names: Any, expected: Any, name: str) -> None:
+    if names is not None and expected is not None and list(names) != list(expected):
+        raise ValueError(
+            f"The feature names of {name}, {list(names)}, must be those of X in the "
+            f"same order, {list(expected)}."
+        )
 
 
 def _match_totals(
@@ -120,7 +160,10 @@ def _check_target(estimator: MapParameters, y: ArrayLike | None, width: int) -> 
     if y is None:
         raise ValueError(f"There is no target. {_THREE_WAYS}")
     if np.ndim(y) < 2:
-        raise ValueError(f"y is not 2-D; it looks like class labels. {_THREE_WAYS}")
+        raise ValueError(
+            f"y is not 2-D; it looks like class labels. {_THREE_WAYS} To label a new "
+            "domain, use skuot.TransportClassifier."
+        )
     targets = check_array(y, dtype=np.float64, input_name="y")
     if targets.shape[1] != width:
         raise ValueError(f"y has {targets.shape[1]} features, but X has {width}.")
@@ -135,11 +178,7 @@ def _check_target(estimator: MapParameters, y: ArrayLike | None, width: int) -> 
             "came through a Pipeline, use skuot.pipeline.make_map_pipeline. Otherwise "
             "give both samples names, or neither."
         )
-    if names is not None and expected is not None and list(names) != list(expected):
-        raise ValueError(
-            f"The feature names of y, {list(names)}, must be those of X in the same "
-            f"order, {list(expected)}."
-        )
+    _check_names(names, expected, "y")
     return targets
 
 

@@ -11,7 +11,7 @@ from skuot._sample import inliers
 from skuot._typing import Array
 from skuot.divergences import make_divergence
 from skuot.pairwise.products import half_squared_norm
-from skuot.plans import GibbsMatrix
+from skuot.plans import GibbsMatrix, Merge
 from skuot.solvers.entropic.solve import solve_entropic
 from skuot.solvers.problem import Problem, Side
 from skuot.solvers.solution import Solution
@@ -98,6 +98,10 @@ class LazyEntropicPlan:
     def take(self, rows: Array, columns: Array) -> Array:
         """The dense matrix of these rows and columns."""
         return self._matrix.take(rows, columns)
+
+    def largest(self, columns: Merge, k: int) -> Any:
+        """Each row's k largest entries."""
+        return self._matrix.largest(columns, k)
 
     def average(self, images: Array, values: Array) -> Array:
         """The mean of per-target ``values`` over the partners of each image."""

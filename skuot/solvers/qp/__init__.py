@@ -1,1 +1,1 @@
-"""The convex programs that interpolate a potential."""
+"""Convex programs: those that interpolate a potential, and exact transport."""

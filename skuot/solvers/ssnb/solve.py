@@ -14,10 +14,10 @@ from skuot.pairwise.products import half_squared_norm
 from skuot.plans import SparseMatrix
 from skuot.potentials.interpolant import Interpolant
 from skuot.solvers.problem import Problem
+from skuot.solvers.qp.assignment import exact_plan
 from skuot.solvers.qp.program import ConvexClass, Model, Nodes, Program, WorkingSet
 from skuot.solvers.qp.solve import ProgramSolver, require_room, solve_all_pairs
 from skuot.solvers.solution import Solution
-from skuot.solvers.ssnb.assignment import exact_plan
 from skuot.solvers.ssnb.isotonic import bounded_isotonic
 
 # A lighter source would be lost in the plan's rounding, and then go anywhere.
