@@ -22,8 +22,8 @@ spread = np.sqrt(data.target.var(axis=0).sum())
 yale, stanford = ((s - s.mean(axis=0)) / spread for s in (data.source, data.target))
 
 # %%
-# Tune on a subsample. ``rho`` is a choice of model, not something to tune: at 0.1, a
-# cell that would move more than about half the data's spread mostly stays behind.
+# Tune on a subsample. At ``rho=0.1``, a cell that would move more than about half the
+# data's spread mostly stays behind.
 rng = np.random.default_rng(0)
 grid = {"strong_convexity": [0.2, 0.4, 0.6, 0.8], "epsilon": [0.005, 0.01, 0.02, 0.05]}
 search = GridSearchCV(SemiDualUOT(rho=0.1), grid, refit=False)

@@ -18,6 +18,7 @@ from sklearn.svm import SVC
 
 from skuot import SemiDualUOT
 from skuot.model_selection import DomainKFold
+from skuot.pipeline import make_map_pipeline
 
 source, labels = make_moons(500, noise=0.08, random_state=0)
 target, hidden = make_moons(400, noise=0.08, random_state=1)
@@ -33,7 +34,7 @@ grid = np.stack(np.meshgrid(np.linspace(-1.5, 4, 150), np.linspace(-1, 3, 150)),
 with sklearn.config_context(enable_metadata_routing=True):
     scaler = StandardScaler().set_fit_request(sample_weight=False)
     search = GridSearchCV(
-        make_pipeline(scaler, SemiDualUOT()),
+        make_map_pipeline(scaler, SemiDualUOT()),
         {"semidualuot__epsilon": [0.01, 0.03, 0.1, 0.3]},
         cv=DomainKFold(),
     ).fit(X, sample_domain=domain)

@@ -54,7 +54,33 @@ DEVELOPMENT = {
     "blood, 2,000 genes": partial(k.blood_cells, 2000, 0),
     "cytometry": partial(k.cytometry, 1000, 0),
 }
-HELD_OUT = {}
+# No setting was chosen with these in view.
+HELD_OUT = {
+    "identity, t(3), d=4": lambda: k.affine(
+        lambda rng, n: rng.standard_t(3, (n, 4)), 300, 800, 21
+    ),
+    "30 a side, d=25": lambda: k.affine(k.normal(*[1] * 25), 30, 30, 22, 0.5, 1.0),
+    "counts, d=12": lambda: k.affine(
+        lambda rng, n: 1.0 * rng.poisson(np.arange(1, 13), (n, 12)), 400, 250, 23, 2.0
+    ),
+    "wide, 150 x 400 x 1,500": lambda: k.affine(
+        k.factors(1500, 20), 150, 400, 24, 0.8, 0.3
+    ),
+    "sources at -9999, d=3": lambda: k.spoilt(
+        k.generated("clusters", 3, 700, 25), [-9999] * 4
+    ),
+    "uniform, cubed, d=3": lambda: k.pushed(
+        lambda rng, n: rng.uniform(-1, 1, (n, 3)), lambda x: x**3 + x / 5, 800, 600, 26
+    ),
+    "skewed, arcsinh, d=8": lambda: k.pushed(
+        lambda rng, n: rng.lognormal(size=(n, 8)), np.arcsinh, 1000, 1000, 27
+    ),
+    "clusters, d=20": lambda: k.generated("clusters", 20, 2000, 28),
+    "separable, d=4": lambda: k.generated("separable", 4, 300, 29),
+    "cone, d=2": lambda: k.generated("cone", 2, 1500, 30),
+    "Amazon to Caltech, d=800": partial(k.office, "amazon", "caltech", 600, 31),
+    "embryoid, times 0 to 1": lambda: k.embryoid(0, 1, 1000, 32),
+}
 
 
 def best_sinkhorn(case):

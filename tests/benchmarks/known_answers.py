@@ -10,7 +10,12 @@ import numpy as np
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import ortho_group
 
-from skuot.datasets import fetch_cytometry, make_cone_transport, make_transport
+from skuot.datasets import (
+    fetch_cytometry,
+    fetch_embryoid,
+    make_cone_transport,
+    make_transport,
+)
 
 NEW = 2000
 
@@ -142,6 +147,11 @@ def blood_cells(genes, seed, components=None):
 def cytometry(n, seed):
     data = fetch_cytometry()
     return real(data.source / 1000, data.target / 1000, n, seed)
+
+
+def embryoid(start, end, n, seed):
+    data = fetch_embryoid()
+    return real(*(data.data[data.time == time] for time in (start, end)), n, seed)
 
 
 def office(source, target, n, seed):
