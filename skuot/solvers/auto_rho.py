@@ -10,7 +10,7 @@ from skuot.solvers.frame import pose
 # In units of the product of the samples' spreads.
 _GRID = 30 * 10 ** -np.arange(0, 3.6, 0.5)
 # The largest rho is preferred unless it is this much farther from the overlap's map.
-_FACTOR, _NEGLIGIBLE, _LOST = 1.1, 3e-4, 0.02
+_FACTOR, _NEGLIGIBLE, _LOST = 1.1, 3e-4, 0.04
 
 
 def choose_rho(source: Sample, target: Sample, divergence: str) -> float:

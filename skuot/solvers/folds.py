@@ -96,4 +96,4 @@ class HeldOutMean(NamedTuple):
 
 def standard_errors(usual: float, size: float) -> float:
     """How many make a difference clear. Few points have heavy tails, and need more."""
-    return usual + 40 / size
+    return usual * (1 + 10 / size)

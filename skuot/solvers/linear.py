@@ -59,10 +59,8 @@ def _evidence(
         source.weights @ half_squared_norm(c) for c in (centred, linear.matrix(centred))
     )
     scaled = linear.target_mean + np.sqrt(after / (before or 1.0)) * centred
-    moved = max(
-        2 * source.weights @ half_squared_norm(scaled - still),
-        source.weights @ half_squared_norm(images - scaled),
-    )
+    misses = 2 * half_squared_norm(scaled - still) + half_squared_norm(images - scaled)
+    moved = source.weights @ misses
     pooled = np.vstack(
         [still - identity(linear.source_mean[None]), target.points - linear.target_mean]
     )

@@ -185,3 +185,9 @@ def test_the_search_finds_rho_too():
     search = SemiDualUOTCV(rho="auto")
     assert error(search, case) < error(SinkhornUOT(), case) / 10
     assert search.rho_ < np.inf
+
+
+@pytest.mark.parametrize("seed", [0, 10])
+def test_a_clear_bend_is_found_in_few_points(seed):
+    case = k.generated("separable", 1, 60, seed)
+    assert error(SemiDualUOTCV(), case) < case.error(k.linear_map(*case[:3])) / 2

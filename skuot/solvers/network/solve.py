@@ -29,7 +29,7 @@ from skuot.solvers.problem import Problem, Side
 _FEW_FOLDS, _MANY_FOLDS, _SMALL = 4, 8, 4000
 _FIRST_CHECK, _FEWEST_STEPS = 16, (250, 2000)
 # In standard errors: how far kinks are rounded, and what gain shows that a map bends.
-_ROUNDING, _SIGNIFICANT = 2.0, 2.0
+_ROUNDING, _SIGNIFICANT = 2.0, 1.3
 
 
 def sampling_tolerance(problem: Problem) -> float:
