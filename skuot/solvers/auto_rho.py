@@ -9,8 +9,9 @@ from skuot.solvers.frame import pose
 
 # In units of the product of the samples' spreads.
 _GRID = 30 * 10 ** -np.arange(0, 3.6, 0.5)
-# The largest rho is preferred unless it is this much farther from the overlap's map.
-_FACTOR, _NEGLIGIBLE, _LOST = 1.1, 3e-4, 0.04
+# A distance from the overlap's map of 0.005 is about 1% of the target's variance. A
+# smaller rho must gain the first. It may lose this share of the gain, up to the last.
+_WORTHWHILE, _LOST, _MOST_LOST = 3.5e-3, 0.05, 6e-3
 
 
 def choose_rho(source: Sample, target: Sample, divergence: str) -> float:
@@ -34,10 +35,9 @@ def choose_rho(source: Sample, target: Sample, divergence: str) -> float:
     if not distances:
         return np.inf
     least, largest = min(distances.values()), max(distances)
-    if distances[largest] <= _FACTOR * least + _NEGLIGIBLE:
+    if (gain := distances[largest] - least) < _WORTHWHILE:
         return float(frame.unit * largest)
-    # The middle of the values that gain nearly all there is: at an end, a class may
-    # leap.
-    enough = least + _LOST * (distances[largest] - least)
+    # The middle of the good values, since at their upper end a class may leap.
+    enough = least + min(_LOST * gain, _MOST_LOST)
     good = [rho for rho, distance in distances.items() if distance <= enough]
     return float(frame.unit * good[len(good) // 2])

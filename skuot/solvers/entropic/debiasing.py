@@ -12,20 +12,17 @@ from skuot._progress import Progress
 from skuot._sample import deal, inliers
 from skuot._typing import Array
 from skuot.divergences import Divergence, log_sum_exp
-from skuot.pairwise import open_stream
 from skuot.pairwise.products import half_squared_norm
 from skuot.plans import GibbsMatrix, Matrix
 from skuot.potentials.debiased import Debiased
 from skuot.potentials.log_sum_exp import LogSumExp
 from skuot.potentials.parametric import Linear
 from skuot.potentials.quadratic import LinearMap, Quadratic
-from skuot.solvers.entropic.solve import solve_entropic
+from skuot.solvers.entropic.solve import self_scalings, solve_entropic
 from skuot.solvers.gaussian import shrunk_gaussian_map
 from skuot.solvers.problem import Problem, Side
 from skuot.solvers.solution import Solution
 
-# Each pass cuts the error of a self-transport by a factor of three or more.
-_PASSES = 6
 # The share of the mass that two samples of one law should keep.
 _KEPT = 0.99
 _FEWEST_POINTS, _HANDFUL, _ENOUGH_POINTS, _MOST_PROBES = 10, 25, 2000, 500
@@ -45,10 +42,7 @@ class _SelfTransport:
         x, log_shares = side.points, np.log(side.weights / side.weights.sum())
         # In these coordinates the problem is symmetric, so one potential serves both.
         u = linear.matrix.power(0.5)(x - linear.source_mean)
-        stream = open_stream(u / epsilon, u, device=device)
-        h = -half_squared_norm(u) / epsilon
-        for _ in range(_PASSES):
-            h = (h - 2 * stream.rows(h + log_shares, u[:, :0])[0]) / 3
+        h = self_scalings(u, log_shares, epsilon, device)
         slopes = linear(x)
         intercepts = epsilon * (h + log_shares) - slopes @ linear.source_mean
         self.potential = LogSumExp(0.0, slopes, intercepts, epsilon)

@@ -18,7 +18,7 @@ from skuot.pairwise.products import half_squared_norm
 from skuot.potentials.base import Potential
 from skuot.potentials.quadratic import LinearMap
 from skuot.solvers.entropic.reweighting import reference_solution
-from skuot.solvers.entropic.solve import solve_entropic
+from skuot.solvers.entropic.solve import self_scalings, solve_entropic
 from skuot.solvers.problem import Problem, Side
 
 MOST_POINTS = 1500
@@ -87,11 +87,13 @@ def _transport(
 def _even_out(points: Array, weights: Array, masses: Array, limit: float) -> Array:
     """Share each point's mass with its neighbours, to thin a class evenly."""
     width = limit * _WIDTH
-    u, bias = points / width, -half_squared_norm(points) / width
-    totals = softmax_rows(u, points, bias + np.log(weights))[0]
+    # The plan of a sample with itself keeps even masses even, and a class's total.
+    scalings = self_scalings(points, np.log(weights), width)
     for _ in range(_STEPS):
-        logs = softmax_rows(u, points, np.log(masses + 1e-300) - totals)[0]
-        masses = weights * np.exp(logs + bias)
+        logs = softmax_rows(points / width, points, np.log(masses + 1e-300) + scalings)[
+            0
+        ]
+        masses = weights * np.exp(logs + scalings)
     return masses
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from skuot._progress import Progress
 from skuot._sample import inliers
 from skuot._typing import Array
-from skuot.pairwise import nearest
+from skuot.pairwise import nearest, open_stream
 from skuot.pairwise.products import half_squared_norm
 from skuot.solvers.entropic.anderson import Anderson, Evaluation
 from skuot.solvers.entropic.objective import EntropicObjective
@@ -23,6 +23,8 @@ _THINNING = 4
 _PATIENCE = 20
 _FIRST_REVIEW = 20
 _FEWEST_ROWS = 5000
+# Each pass cuts the error of a symmetric problem by a factor of three or more.
+_SELF_PASSES = 6
 
 
 def solve_entropic(
@@ -65,6 +67,19 @@ def solve_entropic(
         best = _minimise(objective, point, accuracy, progress, reserve)
         point = best.point
     return objective.solution(best)
+
+
+def self_scalings(
+    x: Array, log_shares: Array, epsilon: float, device: str = "cpu"
+) -> Array:
+    """The h of a sample's plan with itself, a_i a_j exp(x_i·x_j / ε + h_i + h_j)."""
+    stream, h = (
+        open_stream(x / epsilon, x, device=device),
+        -half_squared_norm(x) / epsilon,
+    )
+    for _ in range(_SELF_PASSES):
+        h = (h - 2 * stream.rows(h + log_shares, x[:, :0])[0]) / 3
+    return h
 
 
 def _identity(problem: Problem, strong_convexity: float) -> Start:
