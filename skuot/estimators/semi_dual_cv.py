@@ -29,8 +29,6 @@ _EPSILONS = 0.1 * 3.0 ** -np.arange(5)
 _STRETCH_SHARES = (0.1, 0.4, 0.8)
 # A score is flat at the optimum, so rough fits rank as exact ones do.
 _ROUGH = 1e-3
-
-
 # The models without ε, in the order in which they win ties.
 _SMOOTH = ("network", "linear")
 # In standard errors of the difference between two scores.

@@ -29,8 +29,8 @@ def debias():
             calls.append((partial(model.fit, X, Y), partial(model.transform, X)))
         times = np.array([[1e3 * best_time(call)[0] for call in own] for own in calls])
         print(
-            f"n={n}, d={d}: fit {times[:2, 0].round(1)}, unbalanced {times[2:, 0].round(1)}, "
-            f"transform {times[:2, 1].round(1)}"
+            f"n={n}, d={d}: fit {times[:2, 0].round(1)}, unbalanced "
+            f"{times[2:, 0].round(1)}, transform {times[:2, 1].round(1)}"
         )
 
 

@@ -191,3 +191,8 @@ def test_the_search_finds_rho_too():
 def test_a_clear_bend_is_found_in_few_points(seed):
     case = k.generated("separable", 1, 60, seed)
     assert error(SemiDualUOTCV(), case) < case.error(k.linear_map(*case[:3])) / 2
+
+
+def test_a_sample_gains_no_mass_from_itself(rng):
+    X = rng.normal(size=(300, 30))
+    assert SinkhornUOT(rho=3).fit(X, X).mass(X).mean() == pytest.approx(1, abs=0.02)

@@ -149,8 +149,11 @@ class BaseMap(OneToOneFeatureMixin, TransformerMixin, Estimator, ABC):
         self.plan_ = Plan(solution.plan, source.merge, target.merge)
         self.cost_ = frame.unit * (solution.cost + constant)
         self.calibration_ = 1.0
-        balanced = problem.hard
-        if self.reference == "normal" and balanced and (model := self._calibrated()):
+        if (
+            self.reference == "normal"
+            and problem.hard
+            and (model := self._calibrated())
+        ):
             self.calibration_ = calibrate(
                 partial(model._fit_roughly, frame), problem, frame
             )

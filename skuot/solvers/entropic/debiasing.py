@@ -14,6 +14,7 @@ from skuot._typing import Array
 from skuot.divergences import Divergence, log_sum_exp
 from skuot.pairwise.products import half_squared_norm
 from skuot.plans import GibbsMatrix, Matrix
+from skuot.potentials.base import Potential
 from skuot.potentials.debiased import Debiased
 from skuot.potentials.log_sum_exp import LogSumExp
 from skuot.potentials.parametric import Linear
@@ -109,7 +110,7 @@ def debias(problem: Problem, solution: Solution, device: str) -> Solution:
         solution,
         potential=_corrected(forward, own, other, device),
         dual=forward,
-        chance_cost=_chance_cost(problem, epsilon, device),
+        chance_cost=_chance_cost(problem, forward, device),
         inverse=_corrected(backward_potential(plan, epsilon), other, own, device),
     )
 
@@ -125,44 +126,58 @@ def refund(divergence: Divergence, excess: Array, cost: float) -> Array:
     return np.minimum(excess + cost, np.maximum(excess, divergence.bounds[1]))
 
 
-def _chance_cost(problem: Problem, epsilon: float, device: str) -> float:
+def _shortfall(
+    source: Side, potential: Potential, epsilon: float, total: float, device: str
+) -> float:
+    """The refund at which the source would send about ``total``; 0 if it does already."""
+    excess, penalty = (
+        potential.value(source.points, device) - source.offsets,
+        source.divergence,
+    )
+
+    def surplus(cost: float) -> float:
+        logs = penalty.log_ratio(refund(penalty, excess, cost), epsilon)
+        return log_sum_exp(logs + np.log(source.weights / total / _KEPT))
+
+    enough = 1 - excess.min() + 50 * (epsilon + penalty.rho)
+    if surplus(enough) <= 0:  # Total variation makes no mass.
+        return float(enough)
+    return brentq(surplus, 0.0, enough) if surplus(0.0) < 0 else 0.0
+
+
+def _chance_cost(problem: Problem, fitted: LogSumExp, device: str) -> float:
     """What f - q falls short of 0 by, between two samples of one law.
 
     Even their nearest points are apart, so mass is lost. That is measured between
     halves and between quarters of each sample, and extrapolated to the whole.
     """
-    sides = problem.source, problem.target
-    if sides[0].hard or sides[1].hard or min(len(s.points) for s in sides) < 16:
+    sides, epsilon = (problem.source, problem.target), fitted.epsilon
+    if sides[0].hard or sides[1].hard or min(problem.shape) < 16:
         return 0.0
-    total = np.sqrt(sides[0].weights.sum() * sides[1].weights.sum())
+    logs, rhos = np.array(
+        [(np.log(s.weights.sum()), s.divergence.rho) for s in sides]
+    ).T
+    total = np.exp(np.average(logs, weights=rhos))
 
-    def shortfall(side: Side, parts: int) -> float:
-        ranks = deal(side.points, side.weights, parts, np.random.default_rng(0))
-        pair = []
+    def between_parts(side: Side, count: int) -> float:
+        parts, pair = (
+            deal(side.points, side.weights, count, np.random.default_rng(0)),
+            [],
+        )
         for part, like in enumerate(sides):
-            x, a = side.points[ranks == part], side.weights[ranks == part]
+            x, a = side.points[parts == part], side.weights[parts == part]
             pair.append(
                 Side(x, a * total / a.sum(), half_squared_norm(x), like.divergence)
             )
         found = solve_entropic(
             Problem(*pair), epsilon, 0.0, 1e-3, Progress(10_000), device=device
         )
-        excess = found.potential.value(pair[0].points, device) - pair[0].offsets
-
-        def surplus(shift: float) -> float:
-            logs = pair[0].divergence.log_ratio(
-                refund(pair[0].divergence, excess, shift), epsilon
-            )
-            return log_sum_exp(logs + np.log(pair[0].weights / total / _KEPT))
-
-        if surplus(0.0) >= 0:
-            return 0.0
         return (
-            brentq(
-                surplus, 0.0, 1 - excess.min() + epsilon * 50 + pair[0].divergence.rho
-            )
-            / side.repeats
+            _shortfall(pair[0], found.potential, epsilon, total, device) / side.repeats
         )
 
-    halves, quarters = (np.mean([shortfall(s, k) for s in sides]) for k in (2, 4))
-    return float(halves * np.clip(halves / (quarters or 1.0), 0.5, 1))
+    # Samples that share points are nearer than chance, and must not gain mass.
+    if not (lost := _shortfall(sides[0], fitted, epsilon, total, device)):
+        return 0.0
+    halves, quarters = (np.mean([between_parts(s, k) for s in sides]) for k in (2, 4))
+    return float(min(halves * np.clip(halves / (quarters or 1.0), 0.5, 1), lost))
