@@ -1,6 +1,9 @@
 """The potential that drives a population, from its snapshots."""
 
 import warnings
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
@@ -8,29 +11,42 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skuot._sample import Sample
 from skuot._sklearn import StrOptions
 from skuot._typing import Array
-from skuot._validation import AUTO, COUNT, DEVICE, NON_NEGATIVE, POSITIVE, check_times
-from skuot.estimators._base.cost import ITERATIVE, check_estimate
+from skuot._validation import (
+    AUTO,
+    COUNT,
+    DEVICE,
+    NON_NEGATIVE,
+    POSITIVE,
+    check_aligned,
+    check_times,
+)
+from skuot.estimators._base.cost import ITERATIVE
 from skuot.estimators._base.estimator import Estimator
-from skuot.estimators._base.fitting import all_or_nothing, track
+from skuot.estimators._base.fitting import all_or_nothing, track, warn_if_unconverged
 from skuot.estimators._input.snapshots import (
     check_size,
     default_epsilon,
     read_snapshots,
+    read_stops,
 )
-from skuot.inverse.jko.distance import scored_part, wasserstein
-from skuot.inverse.jko.solve import Settings, fit_landscape
+from skuot.inverse.jko.lineages import trace_lineages
+from skuot.inverse.jko.snapshots import scored_part, wasserstein, without_strays
+from skuot.inverse.jko.solve import Fit, Settings, fit_landscape
 
 
 class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
     r"""Learn the potential V down which a population flows, from unpaired snapshots.
 
     Between two times τ apart, each point is taken to move to
-    :math:`\arg\min_z V(z) + |z - x|^2 / 2\tau`. With a and b the two snapshots, V
-    minimises the sum over the steps of the sharpened Fenchel-Young loss
+    :math:`\arg\min_z V(z) + |z - x|^2 / 2\tau`, and to multiply at the growth rate of
+    its lineage. With a and b a lineage's two snapshots, V minimises the sum over the
+    steps of the sharpened Fenchel-Young loss
 
     .. math::
         \langle \tau V, b \rangle - \min_{\pi_1 = a} \big[
@@ -38,37 +54,55 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         + \varepsilon\,\mathrm{KL}(\pi \mid a \otimes b)
         + \rho\,\mathrm{KL}(\pi_2 \mid b) \big],
 
-    plus a penalty. Here p, from the plan between b and a copy, cancels the blur.
+    plus a penalty. Here p, from the plan between b and a copy, cancels the blur. With
+    ``diffusion``, V is fitted instead to the Fokker-Planck equation of
+    :math:`dX = -\nabla V\,dt + \sqrt{2D}\,dW`.
 
     Parameters
     ----------
     alpha : float or "auto", default="auto"
         The strength of the penalty, free of the data's units. "auto" minimises an
-        information criterion for "ridge", and is the noise level for "l1".
-    basis : {"rbf", "quadratic", "polynomial"}, default="rbf"
-        "rbf" is a quadratic plus Gaussian bumps.
+        information criterion, among the fits that stay on the data and do better than
+        not moving.
+    basis : {"rbf", "quadratic", "polynomial"} or callable, default="rbf"
+        The terms of V. "rbf" is a quadratic plus Gaussian bumps. A callable takes
+        points of shape (n, n_features) and returns smooth terms of shape (n, n_terms).
     penalty : {"ridge", "l1"}, default="ridge"
-        For a smooth V, or for one with few terms.
+        "ridge" gives a smooth V, and "l1" one with few terms.
+    growth : "auto" or None, default="auto"
+        "auto" learns a growth rate for each lineage, a group of points that empty
+        space separates from the rest. It is off if ``diffusion`` is "auto" or
+        ``debias`` is False. None explains every change by movement.
+    use_counts : bool, default=False
+        Whether a snapshot's number of rows, or its total weight, measures the size of
+        the population. By default it does not, and growth is relative to the average.
+    diffusion : float or "auto", default=0.0
+        The diffusion coefficient D: noise adds a variance of 2D to each column in a
+        unit of time. "auto" learns it. Unless it is 0, moving a point is random.
+    debias : bool, default=True
+        Cancel the blur of the entropy, and ignore stray rows far from all others.
+        False minimises the plain loss, with p = 0, on every row.
     degree : int, default=4
-        Of the "polynomial" basis.
+        The highest degree of the "polynomial" basis.
     n_centres : int, default=300
-        The number of bumps.
+        The number of bumps in the "rbf" basis.
     bandwidth : float or "auto", default="auto"
-        Their standard deviation, in the data's units. "auto" is chosen as alpha is.
+        The standard deviation of the bumps, in the data's units. "auto" minimises an
+        information criterion.
     epsilon : float or "auto", default="auto"
         The entropy's weight, a squared length. "auto" follows the snapshots' spread,
-        size and dimension.
+        size and dimension. A fit with diffusion does not use it.
     rho : float or "auto", default="auto"
         How firmly a step must reach the next snapshot. "auto" is ``epsilon_``; far
-        smaller values converge slowly.
+        smaller values converge slowly. A fit with diffusion does not use it.
     time_varying : bool, default=False
         Fit a potential of its own to each step.
     tol : float, default=1e-5
         The bound on the share of misplaced mass and on the scaled gradient.
     max_iter : int, default=50000
-        In all, the choice of alpha and bandwidth included.
+        The maximum number of iterations, over all steps.
     random_state : int, RandomState or None, default=0
-        Seeds the choice of the centres.
+        Seeds the choice of the bumps' centres, and the noise of a diffusing step.
     verbose : bool, default=False
         Show a progress bar.
     device : {"cpu", "cuda"}, default="cpu"
@@ -77,16 +111,21 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
     Attributes
     ----------
     times_ : ndarray of shape (n_times,)
-        Those of the snapshots, in order.
-    powers_ : ndarray of shape (n_monomials, n_features)
-        Each monomial's power of each column.
-    coef_ : ndarray of shape (n_monomials,)
-        Their coefficients in V, in the data's units. Bumps are not listed.
-    alpha_, bandwidth_ : float
-        Those used. These two and ``coef_`` have a first axis of steps if
-        ``time_varying``.
+        The times of the snapshots, in order.
+    powers_ : ndarray of shape (n_monomials, n_features) or None
+        Each monomial's power of each column; None for a callable basis.
+    coef_ : ndarray of shape (n_monomials,) or (n_terms,)
+        The coefficients in V of the monomials or of the callable's terms, in the data's
+        units. Bumps are not listed. It has a first axis of steps if ``time_varying``.
+    alpha_, bandwidth_, diffusion_ : float or ndarray of shape (n_times - 1,)
+        The values that were used, for each step if ``time_varying``. An infinite
+        ``alpha_`` means that V is flat or linear.
     epsilon_, rho_ : float
-        Those used.
+        The values that were used.
+    n_lineages_ : ndarray of shape (n_times - 1,)
+        The number of lineages found in each step.
+    n_strays_ : int
+        The number of distinct stray points that were ignored.
     n_iter_ : int
         The number of iterations.
     residuals_ : ndarray of shape (n_iter_,)
@@ -98,6 +137,7 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
 
     See Also
     --------
+    TimeCourseUOT : Fates and growth of single cells, with no potential.
     skuot.model_selection.SnapshotKFold : Keeps every time in every fold.
 
     Examples
@@ -115,7 +155,11 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **ITERATIVE,
         "alpha": [NON_NEGATIVE, AUTO],
-        "basis": [StrOptions({"rbf", "quadratic", "polynomial"})],
+        "basis": [StrOptions({"rbf", "quadratic", "polynomial"}), callable],
+        "growth": [AUTO, None],
+        "use_counts": ["boolean"],
+        "diffusion": [NON_NEGATIVE, AUTO],
+        "debias": ["boolean"],
         "penalty": [StrOptions({"ridge", "l1"})],
         "degree": [COUNT],
         "n_centres": [COUNT],
@@ -126,13 +170,25 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         "random_state": ["random_state"],
         "device": [DEVICE],
     }
+    _absent_when_stored: ClassVar[dict[str, Any]] = {
+        "growth": None,
+        "use_counts": False,
+        "diffusion": 0.0,
+        "debias": True,
+        "_growth": (),
+        "_seed": 0,
+    }
 
     def __init__(
         self,
         alpha: float | str = "auto",
         *,
-        basis: str = "rbf",
+        basis: str | Callable[[Array], ArrayLike] = "rbf",
         penalty: str = "ridge",
+        growth: str | None = "auto",
+        use_counts: bool = False,
+        diffusion: float | str = 0.0,
+        debias: bool = True,
         degree: int = 4,
         n_centres: int = 300,
         bandwidth: float | str = "auto",
@@ -148,6 +204,10 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         self.alpha = alpha
         self.basis = basis
         self.penalty = penalty
+        self.growth = growth
+        self.use_counts = use_counts
+        self.diffusion = diffusion
+        self.debias = debias
         self.degree = degree
         self.n_centres = n_centres
         self.bandwidth = bandwidth
@@ -175,48 +235,102 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         y : array-like of shape (n_samples,)
             The time of each row. Snapshots may differ in size and spacing.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row was seen. Each snapshot is scaled to mass one.
+            How many times each row was seen.
 
         Returns
         -------
         self
         """
-        times, samples = read_snapshots(self, X, y, sample_weight, reset=True)
+        times, given = read_snapshots(self, X, y, sample_weight, reset=True)
+        samples = list(map(without_strays, given)) if self.debias else given
+        self.n_strays_ = sum(
+            len(a.points) - len(b.points) for a, b in zip(given, samples, strict=True)
+        )
+        grows = self.growth == "auto" and self.debias and self.diffusion != "auto"
+        lineages, growth = trace_lineages(samples, times, grows)
+        self.times_, self.n_lineages_ = times, np.array(list(map(len, lineages)))
+        self.epsilon_ = _given(self.epsilon) or default_epsilon(samples, lineages)
+        self.rho_ = _given(self.rho) or self.epsilon_
+        settings, fits, self._varies = self._settings(samples), [], self.time_varying
+        count = 1 if self._varies else len(growth)
+        with track(self, self.max_iter) as progress:
+            for k in range(0, len(growth), count):
+                ends, steps = slice(k, k + count + 1), slice(k, k + count)
+                fit = fit_landscape(
+                    samples[ends],
+                    times[ends],
+                    lineages[steps],
+                    growth[steps],
+                    settings,
+                    progress,
+                )
+                warn_if_unconverged(self, fit.error, self.tol, progress)
+                self._check_steps(fit, static=count > 1)
+                fits.append(fit)
+        if self.use_counts:
+            totals = np.diff(np.log([s.weights.sum() for s in samples])) / np.diff(
+                times
+            )
+            growth = [
+                replace(g, rates=g.rates + r)
+                for g, r in zip(growth, totals, strict=True)
+            ]
+        self._growth, self._landscapes = growth, [fit.landscape for fit in fits]
+        self._seed = int(check_random_state(self.random_state).randint(2**31))
+        self._publish(fits)
+        return self
+
+    def _settings(self, samples: list[Sample]) -> Settings:
+        function = self.basis if callable(self.basis) else None
         degree = self.degree if self.basis == "polynomial" else 2
         n_centres = self.n_centres if self.basis == "rbf" else 0
-        check_size(samples, degree, n_centres)
-        self.epsilon_ = _given(self.epsilon) or default_epsilon(samples)
-        self.times_, self.rho_ = times, _given(self.rho) or self.epsilon_
-        settings = Settings(
+        check_size(samples, function, degree, n_centres)
+        return Settings(
+            function=function,
             degree=degree,
             n_centres=n_centres,
             bandwidth=_given(self.bandwidth),
             sparse=self.penalty == "l1",
             alpha=_given(self.alpha),
+            diffusion=_given(self.diffusion),
+            debias=self.debias,
             epsilon=self.epsilon_,
             rho=self.rho_,
             tol=self.tol,
+            n_steps=len(samples) - 1,
             random_state=self.random_state,
             device=self.device,
         )
-        spans = [slice(k, k + 2) for k in range(len(times) - 1)]
-        self._landscapes, self._varies, alphas = [], self.time_varying, []
-        with track(self, self.max_iter) as progress:
-            for span in spans if self._varies else [slice(None)]:
-                landscape, alpha, estimate = fit_landscape(
-                    samples[span], times[span], settings, progress
-                )
-                check_estimate(self, estimate._replace(runaway=None), progress)
-                self._landscapes.append(landscape)
-                alphas.append(alpha)
-        shown = slice(None) if self._varies else 0
-        self.powers_ = landscape.terms.powers
-        self.coef_ = np.array([v.monomials() for v in self._landscapes])[shown]
-        self.bandwidth_ = np.array(
-            [v.scale * v.terms.bandwidth for v in self._landscapes]
-        )[shown]
-        self.alpha_ = np.array(alphas, dtype=float)[shown]
-        return self
+
+    def _check_steps(self, fit: Fit, static: bool) -> None:
+        """Refuse a potential with no steps, and warn of one that explains little."""
+        distance, probes = fit.trial.distance, fit.probes
+        if self.debias and fit.trial.lost > 0.5 and fit.error <= self.tol:
+            raise ValueError(
+                f"With alpha={self.alpha!r} the fitted potential falls so fast that a "
+                "proximal step has no minimum. Raise alpha, or leave it at 'auto'."
+            )
+        poor = not probes.explained(distance)
+        if self.alpha != "auto":  # A strong penalty is meant to explain little.
+            poor = distance > probes.still + 4 * probes.noise
+        if poor and distance < np.inf:
+            remedy = "Try time_varying=True" if static else "Try another alpha or basis"
+            warnings.warn(
+                f"{'A static' if static else 'The'} potential does not fit these "
+                f"snapshots: a step ends {distance:.3g} from the next one, against "
+                f"{probes.still:.3g} for not moving and {probes.shifted:.3g} for "
+                f"shifting and scaling each snapshot. {remedy}.",
+                stacklevel=4,
+            )
+
+    def _publish(self, fits: list[Fit]) -> None:
+        shown, landscapes = slice(None) if self._varies else 0, self._landscapes
+        self.powers_ = getattr(landscapes[0].terms, "powers", None)
+        self.coef_ = np.array([v.coefficients() for v in landscapes])[shown]
+        widths = [v.scale * getattr(v.terms, "bandwidth", np.inf) for v in landscapes]
+        self.bandwidth_ = np.array(widths)[shown]
+        self.alpha_ = np.array([fit.alpha for fit in fits], dtype=float)[shown]
+        self.diffusion_ = np.array([v.diffusion for v in landscapes])[shown]
 
     def fit_transform(
         self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None
@@ -239,8 +353,9 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         """
         return self.fit(X, y, sample_weight).transform(X, np.asarray(y).ravel())
 
-    def _read(self, X: ArrayLike) -> Array:
+    def _read(self, X: ArrayLike, time: Any = None) -> Array:
         check_is_fitted(self)
+        check_aligned(X, time=time)
         return validate_data(self, X, reset=False, dtype=np.float64, order="C")
 
     def _by_time(self, time: Any, n_rows: int) -> list[tuple[Any, Any]]:
@@ -273,7 +388,7 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         return self._landscapes[np.searchsorted(self.times_[1:-1], time, "right")]
 
     def _evaluate(self, X: ArrayLike, time: Any) -> tuple[Array, Array]:
-        x = self._read(X)
+        x = self._read(X, time)
         values, gradients = np.empty(len(x)), np.empty(x.shape)
         for moment, rows in self._by_time(time, len(x)):
             values[rows], gradients[rows] = self._landscape(moment).evaluate(x[rows])
@@ -309,16 +424,52 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         """
         return self._evaluate(X, time)[1]
 
-    def _advance(self, x: Array, start: float, stop: float) -> Array:
-        """Proximal steps from one time to another, one for each fitted time passed."""
-        self._landscape(stop)
-        passed = self.times_[(self.times_ > start) & (self.times_ < stop)]
-        for before, after in pairwise([start, *passed, stop]):
-            x = self._step(x, before, after - before)
-        return x
+    def growth_rate(self, X: ArrayLike, time: Any = None) -> Array:
+        """The growth rate of each point's lineage, per unit of time.
 
-    def _step(self, x: Array, time: Any, tau: float) -> Array:
-        moved, lost = self._landscape(time).step(x, tau)
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        time : float or array-like of shape (n_samples,), default=None
+            When the points are there; by default the first fitted time. The rate is
+            that of the step from this time, or of the nearest step.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        x = self._read(X, time)
+        rates, time = np.empty(len(x)), self.times_[0] if time is None else time
+        for moment, rows in self._by_time(time, len(x)):
+            rates[rows] = self._rate(x[rows], moment)
+        return rates
+
+    def _rate(self, x: Array, time: float) -> Array:
+        if not self._growth:
+            return np.zeros(len(x))
+        k = np.searchsorted(self.times_[1:-1], time, "right")
+        return self._growth[k].rate(x, np.interp(time, self.times_[k : k + 2], [0, 1]))
+
+    def _noise(self, x: Array) -> Any:
+        """Seeded by the points too, so that chained calls get independent noise."""
+        if not any(landscape.diffusion for landscape in self._landscapes):
+            return None
+        return np.random.default_rng([self._seed, zlib.crc32(x.tobytes())])
+
+    def _follow(self, x: Array, stops: Array) -> tuple[Array, Array]:
+        """Places and log masses at each stop. A step also ends at each fitted time."""
+        path, logs, rng = [x], np.zeros((len(stops), len(x))), self._noise(x)
+        for k, (start, stop) in enumerate(pairwise(stops), 1):
+            self._landscape(stop)
+            passed = self.times_[(self.times_ > start) & (self.times_ < stop)]
+            for before, after in pairwise([start, *passed, stop]):
+                logs[k] += self._rate(x, before) * (after - before)
+                x = self._step(x, before, after - before, rng)
+            path.append(x)
+        return np.array(path), np.cumsum(logs, axis=0)
+
+    def _step(self, x: Array, time: Any, tau: float, rng: Any) -> Array:
+        moved, lost = self._landscape(time).step(x, tau, rng)
         if lost:
             warnings.warn(
                 f"No proximal step was found for {lost} of {len(x)} rows, because V "
@@ -343,13 +494,13 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         -------
         ndarray of shape (n_samples, n_features)
         """
-        x, times = self._read(X), self.times_
-        moved = np.empty(x.shape)
+        x, times = self._read(X, time), self.times_
+        moved, rng = np.empty(x.shape), self._noise(x)
         for start, rows in self._by_time(time, len(x)):
             tau = float(np.median(np.diff(times)))
             if start is not None and times[0] <= start < times[-1]:
                 tau = times[times > start][0] - start
-            moved[rows] = self._step(x[rows], start, tau)
+            moved[rows] = self._step(x[rows], start, tau, rng)
         return moved
 
     def trajectory(self, X: ArrayLike, times: ArrayLike | None = None) -> Array:
@@ -367,19 +518,34 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         -------
         ndarray of shape (n_times, n_samples, n_features)
         """
-        path = [self._read(X)]
-        stops = self.times_ if times is None else check_times(times, "times")
-        if stops.ndim != 1 or not len(stops) or (np.diff(stops) <= 0).any():
-            raise ValueError("times must be a list of increasing numbers.")
-        for start, stop in pairwise(stops):
-            path.append(self._advance(path[-1], start, stop))
-        return np.array(path)
+        return self._follow(self._read(X), read_stops(times, self.times_))[0]
+
+    def mass(self, X: ArrayLike, times: ArrayLike | None = None) -> Array:
+        """The number of each row's descendants, along its :meth:`trajectory`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The positions at the first of ``times``.
+        times : array-like of shape (n_times,), default=None
+            Increasing; by default the fitted times.
+
+        Returns
+        -------
+        ndarray of shape (n_times, n_samples)
+            1 at first. Relative to the average point's, unless ``use_counts``.
+        """
+        logs = self._follow(self._read(X), read_stops(times, self.times_))[1]
+        if logs.max() > 700:
+            raise ValueError("The mass overflows over so long a span of times.")
+        return np.exp(logs)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None) -> float:
         """Minus the mean W1 distance from each snapshot, once moved, to the next.
 
-        Unlike the loss, it compares across ``epsilon`` and ``rho``. A snapshot of over
-        4,000 points is represented by that many of them.
+        The moved points are weighted by their masses. Unlike the loss, it compares
+        across all parameters. A snapshot of over 4,000 points is represented by that
+        many of them.
 
         Parameters
         ----------
@@ -393,10 +559,10 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         check_is_fitted(self)
         times, samples = read_snapshots(self, X, y, sample_weight, reset=False)
         steps = zip(pairwise(times), pairwise(map(scored_part, samples)), strict=True)
-        distances = [
-            wasserstein(self._advance(x, *span), a, *later)
-            for span, ((x, a), later) in steps
-        ]
+        distances = []
+        for span, ((x, a), later) in steps:
+            moved, logs = (part[1] for part in self._follow(x, np.array(span)))
+            distances.append(wasserstein(moved, a * np.exp(logs - logs.max()), *later))
         return -float(np.mean(distances))
 
 

@@ -224,7 +224,7 @@ def test_more_monomials_than_points_give_the_whole_basis_fit(rng, monkeypatch):
     X, time = rng.normal(size=(40, 12)), np.arange(40) % 2
     model = InverseJKO(0.1, basis="quadratic", tol=1e-8)
     reduced = model.fit(X, time).coef_
-    monkeypatch.setattr("skuot.inverse.jko.solve._monomial_span", lambda *_: np.eye(78))
+    monkeypatch.setattr("skuot.inverse.jko.basis._nonlinear_span", lambda *_: (np.eye(78), np.zeros(78)))
     assert_allclose(reduced, model.fit(X, time).coef_, atol=1e-6)
 
 
@@ -239,8 +239,6 @@ def test_fit_transform_steps_from_each_rows_time(varying, rng):
     assert np.isfinite(moved).all()
 
 
-# Some checks draw their times at random, and no flow fits those.
-@pytest.mark.filterwarnings("ignore:No proximal step")
 @parametrize_with_checks([InverseJKO()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

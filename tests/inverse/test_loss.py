@@ -5,8 +5,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from skuot._progress import Progress
+from skuot._progress import Progress
 from skuot._sample import Sample
 from skuot.inverse.curvature import Profile
+from skuot.inverse.jko.basis import Basis
+from skuot.inverse.jko.lineages import trace_lineages
 from skuot.inverse.jko.loss import JKOLoss, Series
 from skuot.inverse.jko.potential import Terms
 from skuot.inverse.matching.bases import BASES, make_basis
@@ -41,9 +44,14 @@ def test_the_gradient_of_a_flow_matches_finite_differences(seed):
     samples = [
         Sample.of(rng.normal(size=(n, 2)), rng.uniform(1, 2, n)) for n in (9, 7, 8)
     ]
-    series = Series(samples, np.array([0, 1, 3]), 0.4, 0.7, "cpu")
-    terms = Terms.of(2, rng.normal(size=(3, 2)))
-    assert_gradient(JKOLoss(series, terms, np.eye(8)).loss(rng.random(8)), rng)
+    times = np.array([0, 1, 3])
+    lineages = trace_lineages(samples, times, False)[0]
+    series = Series(
+        samples, times, lineages, epsilon=0.4, rho=0.7, debias=True, device="cpu"
+    )
+    basis = Basis.plain(Terms.of(2, rng.normal(size=(3, 2))))
+    loss = JKOLoss(series, basis, series.balance(Progress(50)))
+    assert_gradient(loss.loss(rng.random(8), 0.3), rng)
 
 
 @pytest.mark.parametrize("basis", BASES)

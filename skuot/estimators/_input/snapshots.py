@@ -1,5 +1,6 @@
 """Reading stacked snapshots and their times."""
 
+from itertools import pairwise
 from math import comb
 from typing import Any
 
@@ -11,29 +12,36 @@ from sklearn.utils.validation import validate_data
 
 from skuot._sample import Sample
 from skuot._typing import Array
-from skuot._validation import check_times, check_weights
-from skuot.inverse.jko.loss import count_observations
+from skuot._validation import check_aligned, check_times, check_weights
+from skuot.inverse.jko.lineages import Lineages, lineage_variances
+from skuot.inverse.jko.snapshots import count_observations
 from skuot.inverse.metric import moments
 
 MOST_TERMS = 10_000
 MOST_FEATURE_VALUES = 10**9
 
 
-def read_snapshots(
+def read_rows(
     estimator: BaseEstimator, X: ArrayLike, y: Any, sample_weight: Any, reset: bool
-) -> tuple[Array, list[Sample]]:
-    """The times in order, and the points of each."""
+) -> tuple[Array, Array, Array]:
+    """The points, and the time and weight of each."""
     if y is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is "
             "None. It is the time of each row of X."
         )
+    check_aligned(X, y=y, sample_weight=sample_weight)
     x = validate_data(estimator, X, reset=reset, dtype=np.float64, order="C")
     stamps, weights = column_or_1d(check_times(y, "y"), warn=True), np.ones(len(x))
     if len(stamps) != len(x):
         raise ValueError(f"X has {len(x)} rows and y has {len(stamps)} times.")
     if sample_weight is not None:
         weights = check_weights(sample_weight, len(x), "sample_weight")
+    return x, stamps, weights
+
+
+def group_by_time(stamps: Array, weights: Array) -> tuple[Array, list[Array]]:
+    """The times in order, and the rows of positive weight at each."""
     order = np.flatnonzero(weights)
     order = order[np.argsort(stamps[order], kind="stable")]
     times, starts = np.unique(stamps[order], return_index=True)
@@ -43,22 +51,52 @@ def read_snapshots(
             f"{times[0]:g}, and a flow needs two. In a search, use "
             "skuot.model_selection.SnapshotKFold."
         )
-    samples = [
-        Sample.of(x[rows], weights[rows]) for rows in np.split(order, starts[1:])
-    ]
+    return times, np.split(order, starts[1:])
+
+
+def check_distinct(times: Array, samples: list[Sample]) -> None:
+    """Refuse a later snapshot of one point, the sign of times that are all distinct."""
     for time, sample in zip(times[1:], samples[1:], strict=True):
-        if reset and len(sample.points) < 2:
+        if len(sample.points) < 2:
             raise ValueError(
                 f"The snapshot at time {time:g} has only one distinct point. The rows "
                 "of a snapshot must share their time exactly."
             )
+        if sample.weights.max() > (1 - 1e-4) * sample.weights.sum():
+            raise ValueError(
+                f"One point has over 99.99% of the weight of the snapshot at time "
+                f"{time:g}, which leaves it no shape to fit. Check sample_weight."
+            )
+
+
+def read_snapshots(
+    estimator: BaseEstimator, X: ArrayLike, y: Any, sample_weight: Any, reset: bool
+) -> tuple[Array, list[Sample]]:
+    """The times in order, and the points of each."""
+    x, stamps, weights = read_rows(estimator, X, y, sample_weight, reset)
+    times, groups = group_by_time(stamps, weights)
+    samples = [Sample.of(x[rows], weights[rows]) for rows in groups]
+    if reset:
+        check_distinct(times, samples)
     return times, samples
 
 
-def check_size(samples: list[Sample], degree: int, n_centres: int) -> None:
+def read_stops(times: ArrayLike | None, fitted: Array) -> Array:
+    """The times of a trajectory."""
+    stops = fitted if times is None else check_times(times, "times")
+    if stops.ndim != 1 or not len(stops) or (np.diff(stops) <= 0).any():
+        raise ValueError("times must be a list of increasing numbers.")
+    return stops
+
+
+def check_size(
+    samples: list[Sample], function: Any, degree: int, n_centres: int
+) -> None:
     """Refuse a basis that would not fit in memory."""
     d, n = samples[0].points.shape[1], sum(len(sample.points) for sample in samples)
     size = comb(d + degree, degree) - 1 + min(n_centres, n)
+    if function is not None:
+        size = np.size(function(samples[1].points[:1].copy()))
     if size > MOST_TERMS or size * n > MOST_FEATURE_VALUES:
         raise ValueError(
             f"{size:,} terms at {n:,} points are past the limits of {MOST_TERMS:,} "
@@ -67,11 +105,11 @@ def check_size(samples: list[Sample], degree: int, n_centres: int) -> None:
         )
 
 
-def default_epsilon(samples: list[Sample]) -> float:
-    """About the squared distance over which a snapshot's density can be resolved."""
-    d = samples[0].points.shape[1]
-    variances = np.array([moments(sample)[1].mean() for sample in samples])
-    variances[0] = variances[0] or variances[1]
-    variance = np.sqrt(variances[:-1] * variances[1:]).mean()
+def default_epsilon(samples: list[Sample], lineages: Lineages) -> float:
+    """About the squared distance over which a lineage's density can be resolved."""
+    d, variances = samples[0].points.shape[1], []
+    for (earlier, later), pairs in zip(pairwise(samples), lineages, strict=True):
+        within = np.dot(*lineage_variances(earlier, later, pairs))
+        variances.append(within or moments(later)[1].mean())
     n = np.mean([count_observations(sample.weights) for sample in samples])
-    return float(variance * np.clip(d / 4 * n ** (-2 / (d + 4)), 0.02, 0.5))
+    return float(np.mean(variances) * np.clip(d / 4 * n ** (-2 / (d + 4)), 0.02, 1.0))

@@ -12,13 +12,13 @@ _MOST_STEPS = 2000
 _TYPICAL_STEPS = 30
 _TOLERANCE = 1e-9
 # A descent that gets this many spreads further out is falling without end.
-_ESCAPE = 1e3
+ESCAPE = 1e3
 
 
 @routine
 def _height(terms: tuple, z: Array, gradient: Array, scratch: Array) -> float:
     """The value at z, and its gradient. Both vectors end in an entry for 1."""
-    factors, plain, bumps, precision = terms
+    quadratic, factors, plain, bumps, precision = terms
     d, value = len(z) - 1, 0.0
     total = splat(bumps, 0.0)
     for p in range(len(bumps)):
@@ -36,6 +36,10 @@ def _height(terms: tuple, z: Array, gradient: Array, scratch: Array) -> float:
                 load(bumps, p, a) - splat(bumps, z[a])
             )
         gradient[a] = precision * lane_sum(partial)
+    for a in range(d + 1):
+        slope = dot(quadratic[a], z)
+        gradient[a] += slope
+        value += slope * z[a] / 2
     for k in range(len(plain)):
         for place in range(factors.shape[1]):
             others = plain[k]
@@ -62,7 +66,7 @@ def _descend(
 ) -> None:
     """Barzilai-Borwein steps from each row of ``found``, shortened till they fall."""
     d = x.shape[1]
-    trial, gradient, new_gradient = np.empty(d + 1), np.empty(d), np.empty(d + 1)
+    trial, gradient, new_gradient = np.empty(d + 1), np.empty(d), np.zeros(d + 1)
     for i in range(len(x)):
         z, size = found[i], 1.0
         for a in range(d + 1):
@@ -91,7 +95,7 @@ def _descend(
                 break
             for a in range(d):
                 largest = max(largest, abs(z[a]))
-            if not largest < _ESCAPE * size:
+            if not largest < ESCAPE * size:
                 break
             # A long step could jump a ridge, beyond which V may fall for ever.
             length = min(length, (0.25 + 0.25 * largest) / slope)
@@ -100,16 +104,24 @@ def _descend(
 
 
 class CompiledPotential:
-    """θ·φ, for the monomials and bumps of ``landscapes.Terms``."""
+    """θ·φ, for the monomials and bumps of ``potential.Terms``."""
 
     def __init__(
         self, factors: Array, centres: Array, bandwidth: float, coef: Array
     ) -> None:
         plain, heights = coef[: len(factors)].copy(), coef[len(factors) :]
         bumps = pack(np.column_stack([centres, heights]))
-        self._terms = factors.astype(np.int64), plain, bumps, float(bandwidth) ** -2
+        quadratic = np.zeros((centres.shape[1] + 1,) * 2)
+        if factors.shape[1] == 2:  # A dense product is much quicker in many columns.
+            np.add.at(quadratic, tuple(factors.T), plain)
+            quadratic, factors, plain = quadratic + quadratic.T, factors[:0], plain[:0]
+        self.hessian = quadratic[:-1, :-1]
+        """Far from the bumps, if the monomials are a quadratic; else zero."""
+        precision = float(bandwidth) ** -2
+        self._terms = quadratic, factors.astype(np.int64), plain, bumps, precision
         self._scratch_shape = len(bumps), 1, bumps.shape[2]
-        self._work = 3 * bumps.size + 20 * factors.size * factors.shape[1]
+        self._work = 3 * bumps.size + quadratic.size
+        self._work += 20 * factors.size * factors.shape[1]
         # Wide bumps have large heights that nearly cancel.
         self._noise = 1e-14 * float(np.abs(coef).sum())
 

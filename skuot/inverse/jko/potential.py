@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from math import comb
+from typing import Any
 
 import numpy as np
 
 from skuot._typing import Array
+from skuot.inverse.jko.custom import CustomPotential, CustomTerms
 from skuot.inverse.jko.kernels import CompiledPotential
 from skuot.pairwise import top_k
 from skuot.pairwise.products import half_squared_norm
+
+_MOST_SUBSTEPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,16 @@ class Terms:
         factors = np.vstack([x.T, np.ones(len(x))])[self.factors.T]
         return np.vstack([factors.prod(axis=0), self.bumps(x)])
 
+    def slopes(self, x: Array, directions: Array) -> Array:
+        """The derivative of φ at each point along its direction, shaped as φ is."""
+        values = np.vstack([x.T, np.ones(len(x))])[self.factors.T]
+        changes = np.vstack([directions.T, np.zeros(len(x))])[self.factors.T]
+        product, slope = values[0], changes[0]
+        for value, change in zip(values[1:], changes[1:], strict=True):
+            product, slope = product * value, slope * value + product * change
+        towards = self.centres @ directions.T - np.einsum("ij,ij->i", x, directions)
+        return np.vstack([slope, self.bumps(x) * towards / self.bandwidth**2])
+
     def surface(self, coef: Array) -> CompiledPotential:
         """The function θ·φ."""
         return CompiledPotential(self.factors, self.centres, self.bandwidth, coef)
@@ -66,7 +80,7 @@ class Terms:
 class Landscape:
     """V(x) = scale² θ·φ((x - centre) / scale)."""
 
-    terms: Terms
+    terms: Terms | CustomTerms
     coef: Array
     centre: Array
     scale: float
@@ -74,6 +88,10 @@ class Landscape:
     """Scaled points that span the data, from which descents can start."""
     heights: Array
     """θ·φ at each of them."""
+    diffusion: float = 0.0
+    """D, in the data's units."""
+    span: float = np.inf
+    """The longest proximal step that stands for the flow between two kicks of noise."""
 
     def evaluate(self, x: Array) -> tuple[Array, Array]:
         """V and its gradient."""
@@ -81,10 +99,16 @@ class Landscape:
         values, gradients = surface.evaluate((x - self.centre) / self.scale)
         return self.scale**2 * values, self.scale * gradients
 
-    def monomials(self) -> Array:
-        """The coefficients of the monomials of x itself."""
+    def coefficients(self) -> Array:
+        """Those of the monomials of x itself, or of the caller's features."""
+        if isinstance(self.terms, CustomTerms):
+            return self.scale**2 * self.coef / self.terms.spreads
         powers = self.terms.powers
         coef = self.coef[: len(powers)] * self.scale ** (2.0 - powers.sum(axis=1))
+        if self.terms.factors.shape[1] == 2:
+            d, hessian = len(self.centre), self.terms.surface(self.coef).hessian
+            coef[:d] -= hessian @ self.centre
+            return coef
         places = {tuple(row): k for k, row in enumerate(powers.tolist())}
         for axis, shift in enumerate(-self.centre):
             before, coef = coef, coef.copy()
@@ -97,16 +121,28 @@ class Landscape:
                         coef[places[tuple(lower)]] += binomial * before[k]
         return coef
 
-    def step(self, x: Array, tau: float) -> tuple[Array, int]:
-        """argmin V(z) + |z - x|² / 2τ, and for how many rows none was found."""
-        x = (x - self.centre) / self.scale
-        surface = self.terms.surface(tau * self.coef)
-        found, lost = proximal_step(surface, x, self.landmarks, tau * self.heights)
-        return self.centre + self.scale * found, lost
+    def step(self, x: Array, tau: float, rng: Any) -> tuple[Array, int]:
+        """argmin V(z) + |z - x|² / 2τ, and for how many rows none was found.
+
+        With diffusion it is several short steps, each between two kicks of noise.
+        """
+        count = int(np.clip(np.ceil(tau / self.span - 1e-6), 1, _MOST_SUBSTEPS))
+        x, tau, lost = (x - self.centre) / self.scale, tau / count, 0
+        surface, heights = self.terms.surface(tau * self.coef), tau * self.heights
+        kick = np.sqrt(self.diffusion * tau) / self.scale
+        for _ in range(count):
+            x = x + kick * rng.normal(size=x.shape) if kick else x
+            x, missed = proximal_step(surface, x, self.landmarks, heights)
+            x = x + kick * rng.normal(size=x.shape) if kick else x
+            lost = max(lost, missed)
+        return self.centre + self.scale * x, lost
 
 
 def proximal_step(
-    surface: CompiledPotential, x: Array, landmarks: Array, heights: Array
+    surface: CompiledPotential | CustomPotential,
+    x: Array,
+    landmarks: Array,
+    heights: Array,
 ) -> tuple[Array, int]:
     """argmin surface(z) + q(z - x), and for how many rows none was found.
 

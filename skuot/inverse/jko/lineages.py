@@ -1,0 +1,183 @@
+"""Groups of points that stay apart from one snapshot to the next, and their growth.
+
+Within a connected population any change of shape can be read as drift. Between groups
+that empty space separates it cannot, so a change in their shares is growth.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.spatial import KDTree
+
+from skuot._sample import Sample
+from skuot._typing import Array
+from skuot.inverse.jko.snapshots import principal_axes, thinned
+from skuot.inverse.metric import moments
+from skuot.pairwise import nearest
+
+_LANDMARKS = 1500
+_MOST_AXES = 6
+_FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 8, 25
+# A valley parts two groups if its log density is this many standard errors below both.
+_DEPTH = 9.0
+# Two groups are related if this share of either lies nearest to the other.
+_RELATED = 0.25
+
+Lineages = Sequence[Sequence[tuple[Array, Array]]]
+"""For each step, the rows of each lineage in the earlier and the later snapshot."""
+
+
+class Groups(NamedTuple):
+    """Some of a snapshot's points, with their weights and the group of each."""
+
+    points: Array
+    weights: Array
+    labels: Array
+
+    def of(self, x: Array) -> Array:
+        """The group of the nearest point."""
+        if not self.labels.any():
+            return np.zeros(len(x), np.int64)
+        centre = self.points[0]
+        return self.labels[nearest(x - centre, self.points - centre)]
+
+
+def find_groups(sample: Sample) -> Groups:
+    """The peaks of the density that deep valleys separate."""
+    rows = thinned(sample.weights, _LANDMARKS)
+    points, weights = sample.points[rows.index], rows.weights
+    n = len(points)
+    k = int(np.clip(n // 10, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS))
+    if n < 2 * (k + 1):
+        return Groups(points, weights, np.zeros(n, np.int64))
+    x = (points - points[0]) @ principal_axes(points, weights)[:, :_MOST_AXES]
+    distances, neighbours = KDTree(x).query(x, k + 1)
+    logs = np.log(np.maximum(distances[:, 1:], 1e-12 * np.abs(x).max()))
+    # The dimension that the points fill, from how their neighbours' distances grow.
+    dimension = 1 / max((logs[:, -1:] - logs[:, :-1]).mean(), 1 / x.shape[1])
+    density = np.log(weights[neighbours].sum(axis=1)) - dimension * logs[:, -1]
+    labels = _merge_peaks(density, neighbours, _DEPTH / np.sqrt(k))
+    return Groups(points, weights, labels)
+
+
+def _merge_peaks(density: Array, neighbours: Array, depth: float) -> Array:
+    """Join neighbours from the densest down, unless both stand high above the pass."""
+    n, fewest = neighbours.shape
+    i, j = np.repeat(np.arange(n), fewest), neighbours.ravel()
+    top = density.max() + 1
+    drops = coo_array((top - np.minimum(density[i], density[j]), (i, j)), (n, n))
+    tree = minimum_spanning_tree(drops).tocoo()
+    parents, sizes, peaks = list(range(n)), [1] * n, density.tolist()
+
+    def root(point: int) -> int:
+        while parents[point] != point:
+            parents[point] = parents[parents[point]]
+            point = parents[point]
+        return point
+
+    order = np.argsort(tree.data, kind="stable")
+    edges = (part[order].tolist() for part in (tree.row, tree.col, top - tree.data))
+    for one, other, level in zip(*edges, strict=True):
+        low, high = sorted((root(one), root(other)), key=peaks.__getitem__)
+        if peaks[low] - level < depth or min(sizes[low], sizes[high]) < fewest:
+            parents[low] = high
+            sizes[high] += sizes[low]
+    return np.unique([root(point) for point in range(n)], return_inverse=True)[1]
+
+
+def link(earlier: Groups, later: Groups) -> tuple[Groups, Groups]:
+    """The same points, labelled by lineage: a set of groups related only to each other.
+
+    Neighbours are sought both as the snapshots lie and with their means together, and
+    the way that tells more lineages apart is taken.
+    """
+    n, size = earlier.labels.max() + 1, earlier.labels.max() + later.labels.max() + 2
+    means = [np.average(g.points, axis=0, weights=g.weights) for g in (earlier, later)]
+    found = []
+    for shift in 0.0, means[1] - means[0]:
+        votes = np.zeros((size, size))
+        forward = earlier.labels, n + later.of(earlier.points + shift)
+        np.add.at(votes, forward, earlier.weights)
+        backward = n + later.labels, earlier.of(later.points - shift)
+        np.add.at(votes, backward, later.weights)
+        enough = np.minimum(_RELATED * votes.sum(axis=1), votes.max(axis=1))
+        found.append(connected_components(votes >= enough[:, None], directed=False))
+    lineages = max(found, key=lambda components: components[0])[1]
+    return (
+        earlier._replace(labels=lineages[earlier.labels]),
+        later._replace(labels=lineages[n + later.labels]),
+    )
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The growth rate of each lineage during one step."""
+
+    points: Array
+    """Landmarks of the earlier snapshot."""
+    labels: Array
+    """The lineage of each."""
+    shifts: Array
+    """How far each lineage's mean moves."""
+    rates: Array
+
+    def rate(self, x: Array, fraction: float = 0.0) -> Array:
+        """At points that have gone this fraction of the way through the step."""
+        points = self.points + fraction * self.shifts[self.labels]
+        return self.rates[Groups(points, np.empty(0), self.labels).of(x)]
+
+
+def _split_step(
+    earlier: Sample, later: Sample, groups: tuple[Groups, Groups], tau: float
+) -> tuple[list[tuple[Array, Array]], Growth]:
+    """The rows of each lineage in both snapshots, and how its share grows."""
+    before, after = link(*groups)
+    starts, ends = before.of(earlier.points), after.of(later.points)
+    rows = [
+        (np.flatnonzero(starts == label), np.flatnonzero(ends == label))
+        for label in range(before.labels.max() + 1)
+    ]
+    shifts, ratios = [], []
+    for i, j in rows:
+        a, b = earlier.weights[i], later.weights[j]
+        shifts.append(b @ later.points[j] / b.sum() - a @ earlier.points[i] / a.sum())
+        ratios.append((b.sum() / later.weights.sum(), a.sum() / earlier.weights.sum()))
+    rates = np.log(ratios) @ [1, -1] / tau
+    if len(rows) == 1:
+        before, rates = Groups(*(part[:1].copy() for part in before)), np.zeros(1)
+    return rows, Growth(before.points, before.labels, np.array(shifts), rates)
+
+
+def trace_lineages(
+    samples: Sequence[Sample], times: Array, apart: bool
+) -> tuple[list[list[tuple[Array, Array]]], list[Growth]]:
+    """For each step, the rows of each lineage and their growth. One, unless ``apart``."""
+    groups = [
+        find_groups(s) if apart else Groups(s.points[:1], np.ones(1), np.zeros(1, int))
+        for s in samples
+    ]
+    steps = list(
+        map(_split_step, samples, samples[1:], pairwise(groups), np.diff(times))
+    )
+    return [rows for rows, _ in steps], [growth for _, growth in steps]
+
+
+def lineage_variances(
+    earlier: Sample, later: Sample, pairs: Sequence[tuple[Array, Array]]
+) -> tuple[Array, Array]:
+    """Each lineage's variance in a column during a step, and its share at the end."""
+
+    def variance(sample: Sample, rows: Array) -> float:
+        part = replace(sample, points=sample.points[rows], weights=sample.weights[rows])
+        return float(moments(part)[1].mean())
+
+    before, after = np.transpose(
+        [(variance(earlier, i), variance(later, j)) for i, j in pairs]
+    )
+    masses = np.array([later.weights[j].sum() for _, j in pairs])
+    return np.sqrt(np.where(before, before, after) * after), masses / masses.sum()
