@@ -18,7 +18,7 @@ cells = fetch_embryoid()
 X, test, time, test_time = train_test_split(
     cells.data, cells.time, train_size=0.6, stratify=cells.time, random_state=0
 )
-model = InverseJKO(1e-4, bandwidth=1.5, epsilon=0.25, time_varying=True).fit(X, time)
+model = InverseJKO(time_varying=True).fit(X, time)
 print(f"Held-out one-step W1: {-model.score(test, test_time):.3f}")
 
 figure, axes = plt.subplots(

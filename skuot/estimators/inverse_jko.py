@@ -454,7 +454,7 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         """Seeded by the points too, so that chained calls get independent noise."""
         if not any(landscape.diffusion for landscape in self._landscapes):
             return None
-        return np.random.default_rng([self._seed, zlib.crc32(x.tobytes())])
+        return np.random.default_rng([self._seed, zlib.crc32((x + 0.0).tobytes())])
 
     def _follow(self, x: Array, stops: Array) -> tuple[Array, Array]:
         """Places and log masses at each stop. A step also ends at each fitted time."""

@@ -1,20 +1,18 @@
 """InverseJKO's accuracy. Run as ``python bench_inverse_jko.py PART``.
 
-The parts are recovery, growth, sparse, varying, static, left_out and cost.
+The parts are recovery, sizes, sparse, diffusion, held_out and speed.
 """
 
 import sys
+import warnings
 
 import numpy as np
-import ot
-from sklearn.model_selection import GridSearchCV, train_test_split
-from timing import best_time, peak_memory
+from snapshots import REAL, report_held_out
+from timing import best_time
 
 from skuot import InverseJKO
-from skuot.datasets import fetch_embryoid, make_gradient_flow
-from skuot.model_selection import SnapshotKFold
+from skuot.datasets import make_gradient_flow
 
-GRID = {"alpha": [1e-2, 1e-3, 1e-4, 1e-5], "epsilon": [0.1, 0.25]}
 TERMS = {
     "quadratic": [[1, 0], [2, 0], [1, 1], [0, 2]],
     "double-well": [[2, 0], [0, 2], [4, 0]],
@@ -39,7 +37,7 @@ def recovery():
         )
 
 
-def growth():
+def sizes():
     for potential in TERMS:
         for n in 500, 8000:
             errors = [error(InverseJKO(), n, potential, seed) for seed in (10, 11)]
@@ -63,66 +61,57 @@ def sparse():
         )
 
 
-def splits():
-    cells = fetch_embryoid()
-    for seed in range(5):
-        yield train_test_split(
-            cells.data,
-            cells.time,
-            train_size=0.6,
-            stratify=cells.time,
-            random_state=seed,
+def well(x):
+    return np.c_[x[:, :1] ** 3 - x[:, :1], x[:, 1:]]
+
+
+# ∇V, the basis, the columns, the first spread, the time between snapshots, and D.
+DIFFUSIONS = {
+    "none": (np.zeros_like, "rbf", 2, 0.5, 0.5, 0.5),
+    "linear, d=1": (np.copy, "rbf", 1, 2, 0.5, 0.5),
+    "linear, d=2": (np.copy, "rbf", 2, 2, 0.5, 0.5),
+    "double well, d=1": (well, "polynomial", 1, 2, 0.5, 0.5),
+    "double well, d=2": (well, "polynomial", 2, 1, 0.25, 0.25),
+}
+
+
+def diffusion():
+    """Euler's method with 200 steps between snapshots makes the data."""
+    for name, (slope, basis, d, spread, tau, truth) in DIFFUSIONS.items():
+        errors, h = [], tau / 200
+        for seed in range(10, 20):
+            rng, time = np.random.default_rng(seed), np.repeat(np.arange(5) * tau, 2000)
+            X = spread * rng.normal(size=(10_000, d))
+            for step in range(800):
+                x = X[2000 * (1 + step // 200) :]
+                x += np.sqrt(2 * truth * h) * rng.normal(size=x.shape) - h * slope(x)
+            model = InverseJKO(basis=basis, diffusion="auto").fit(X, time)
+            miss = np.linalg.norm(model.potential_gradient(X) - slope(X))
+            size = np.linalg.norm(slope(X)) or np.sqrt(len(X))
+            errors.append((miss / size, abs(model.diffusion_ / truth - 1)))
+        print(
+            name,
+            "median errors of ∇V and D:",
+            np.median(errors, axis=0).round(3),
+            flush=True,
         )
 
 
-def tuned(time_varying):
-    scores = []
-    for X, test, time, test_time in splits():
-        model = InverseJKO(bandwidth=1.5, time_varying=time_varying)
-        search = GridSearchCV(model, GRID, cv=[next(SnapshotKFold(4).split(X, time))])
-        scores.append(-search.fit(X, time).score(test, test_time))
-        print(search.best_params_, f"{scores[-1]:.3f}", flush=True)
-    print(f"one-step W1 {np.mean(scores):.3f} ± {np.std(scores):.3f}")
+def held_out():
+    for name in REAL:
+        report_held_out(InverseJKO(time_varying=True), name)
 
 
-def varying():
-    tuned(True)
-
-
-def static():
-    tuned(False)
-
-
-def left_out():
-    """Fit without a time, then move the test cells of the time before to it."""
-    X, test, time, test_time = next(splits())
-    for gap in 1, 2, 3:
-        start, goal = test[test_time == gap - 1], test[test_time == gap]
-        guesses = {"still": start}
-        for name, alpha in ("varying", 1e-4), ("static", 1e-3):
-            model = InverseJKO(
-                alpha, bandwidth=1.5, epsilon=0.25, time_varying=name == "varying"
-            )
-            model.fit(X[time != gap], time[time != gap])
-            guesses[name] = model.trajectory(start, [gap - 1, gap])[1]
-        for name, guess in guesses.items():
-            distance = ot.emd2([], [], ot.dist(guess, goal, "euclidean"), 1, 10**8)
-            print(f"time {gap}, {name}: {distance:.3f}", flush=True)
-
-
-def cost():
-    X, test, time, test_time = next(splits())
-    InverseJKO().fit(X[:200], time[:200])
-    for options in {"alpha": 1e-4, "bandwidth": 1.5, "epsilon": 0.25}, {}:
-        for time_varying in True, False:
-            model = InverseJKO(time_varying=time_varying, **options)
-            seconds = best_time(lambda: model.fit(X, time), 1)[0]  # noqa: B023
-            print(
-                model,
-                f"{seconds:.1f} s, W1 {-model.score(test, test_time):.3f}",
-                flush=True,
-            )
-    print(f"peak {peak_memory():.0f} MB")
+def speed():
+    """On the data of the speed sweep."""
+    warnings.filterwarnings("ignore", "No proximal step")
+    rng = np.random.default_rng(2027)
+    for n, d in (3000, 2), (10_000, 2), (1000, 100):  # The first compiles.
+        time, X = np.arange(n) % 3 / 2, rng.logistic(0, 0.55, (n, d))
+        X[:, 0] += time * np.tanh(2 * X[:, 0]) / 2
+        X *= np.exp(-time[:, None] / 2)
+        seconds = best_time(lambda: InverseJKO().fit(X, time))[0]  # noqa: B023
+        print(f"n={n}, d={d}: {seconds:.2f} s", flush=True)
 
 
 if __name__ == "__main__":

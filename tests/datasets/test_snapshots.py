@@ -4,7 +4,10 @@ from numpy.testing import assert_allclose
 
 from skuot.datasets import (
     fetch_embryoid,
+    fetch_emt,
+    fetch_gene_network,
     fetch_haematopoiesis,
+    make_branching,
     make_gaussian_matches,
     make_gradient_flow,
 )
@@ -43,3 +46,17 @@ def test_the_published_snapshots(data_home):
     assert cells.data.shape == (16_819, 5)
     assert np.unique(cells.time).tolist() == [0, 1, 2, 3, 4]
     assert np.unique(blood.time, return_counts=True)[1].tolist() == [1429, 3781, 5788]
+    assert fetch_emt(data_home=data_home).data.shape == (3133, 10)
+    genes = fetch_gene_network(data_home=data_home)
+    assert np.bincount(genes.time.astype(int)).tolist() == [400, 442, 530, 690, 969]
+
+
+def test_branches_multiply_at_their_rates():
+    cells = make_branching(20_000, rates=[0.5, -0.1], n_features=3, random_state=0)
+    first = cells.cell_type == "branch 0"
+    shares = np.array([first[cells.time == t].mean() for t in (1, 2, 3, 4)])
+    assert_allclose(np.diff(np.log(shares / (1 - shares))), 0.6, atol=0.07)
+    assert_allclose(
+        cells.data[first & (cells.time == 2)].mean(axis=0), [2, -0.75, 0], atol=0.01
+    )
+    assert set(cells.growth[first]) == {0.5}

@@ -1,5 +1,6 @@
 import pickle
 
+import cvxpy as cp
 import numpy as np
 import ot
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skuot import InverseJKO
-from skuot.datasets import fetch_embryoid, make_gradient_flow
+from skuot.datasets import make_gradient_flow
 from skuot.model_selection import SnapshotKFold
 from tests.inverse import oracles
 
@@ -59,6 +60,63 @@ def test_a_small_problem_matches_cvxpy(rng):
     model = InverseJKO(0, basis="quadratic", epsilon=epsilon, rho=rho)
     model.fit(np.vstack([x, y]), [0] * 15 + [tau] * 12)
     assert_allclose(model.coef_, expected, atol=5e-4)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.05])
+def test_without_debiasing_it_is_the_sharpened_loss_as_cvxpy_states_it(alpha, rng):
+    """⟨V, b⟩ - inf [⟨V, m⟩ + W(m, a) + r KL(m | b)], for m the plan's second marginal.
+
+    It is convex and least where the infimum's m matches b's moments, so CVXPY solves
+    that inner problem as written, with no duality.
+    """
+    x, y = rng.normal(size=(14, 2)), 0.5 + 0.7 * rng.normal(size=(11, 2))
+    epsilon, rho, tau = 0.3, 0.5, 0.4
+    model = InverseJKO(
+        alpha, basis=np.tanh, epsilon=epsilon, rho=rho, debias=False, tol=1e-8
+    ).fit(np.vstack([x, y]), [0] * 14 + [tau] * 11)
+    plan, a, b = cp.Variable((14, 11)), oracles.uniform(14), oracles.uniform(11)
+    m = cp.sum(plan, axis=0)
+    cost = ot.dist(x, y) / 2 + tau * (np.tanh(y) @ model.coef_)
+    # ε KL(π | a⊗m) + r KL(m | b) is this, with r = rho + ε.
+    entropy = epsilon * cp.sum(cp.rel_entr(plan, np.outer(a, b)))
+    inner = cp.sum(cp.multiply(cost, plan)) + entropy + rho * cp.sum(cp.rel_entr(m, b))
+    cp.Problem(cp.Minimize(inner), [cp.sum(plan, axis=1) == a]).solve("CLARABEL")
+    ridge = (
+        0.1 * alpha * tau * model.coef_ * np.tanh(y).var(axis=0) / y.var(axis=0).mean()
+    )
+    assert_allclose((m.value - b) @ np.tanh(y), ridge, atol=1e-4)
+    assert np.abs(model.coef_).min() > 0.1
+
+
+def test_a_callable_basis_gives_the_fit_of_the_same_monomials():
+    X, time, _ = make_gradient_flow(300, potential="quadratic", random_state=0)
+    X = 3 * X + [5, -2]
+    plain = InverseJKO(0, basis="quadratic").fit(X, time)
+    custom = InverseJKO(0, basis=lambda x: (x[:, None] ** plain.powers_).prod(axis=2))
+    assert_allclose(custom.fit(X, time).coef_, plain.coef_, atol=1e-3)
+    assert_allclose(custom.trajectory(X[:50]), plain.trajectory(X[:50]), atol=1e-3)
+    assert custom.powers_ is None
+
+
+def test_a_callable_basis_recovers_a_potential_that_is_no_polynomial(rng):
+    """Under V = -2 cos x, the point that arrives at z left from z + 2τ sin z."""
+    arrived, other = rng.normal(size=(2, 3000, 1))
+    X = np.vstack([other + 0.4 * np.sin(other), arrived])
+    model = InverseJKO(basis=lambda x: np.c_[np.cos(x), np.sin(x)])
+    model.fit(X, np.repeat([0, 0.2], 3000))
+    assert_allclose(model.coef_, [-2, 0], atol=0.4)
+
+
+@pytest.mark.parametrize(
+    ("basis", "message"),
+    [
+        (lambda x: x[:, 0], r"shape \(n_points, n_terms\)"),
+        (lambda x: x * np.nan, "NaN"),
+    ],
+)
+def test_a_bad_callable_is_named(basis, message, rng):
+    with pytest.raises(ValueError, match=message):
+        InverseJKO(basis=basis).fit(rng.normal(size=(20, 2)), np.arange(20) % 2)
 
 
 def test_defaults_recover_a_double_well(wells):
@@ -173,6 +231,12 @@ def test_each_step_has_its_own_potential_and_length(varying):
         (lambda m, X: m.fit(X, pd.to_datetime([0, 0, 0, 1, 1, 1])), "numeric times"),
         (lambda m, X: m.fit(X, [0, 0, 0, 1, 1, np.nan]), "NaN"),
         (lambda m, X: m.fit(X, np.arange(6)), "only one distinct point"),
+        (lambda m, X: m.fit(pd.DataFrame(X), pd.Series([0, 1] * 3)[::-1]), "order"),
+        (
+            lambda m, X: m.transform(pd.DataFrame(X), pd.Series([1, 2] * 3)[::-1]),
+            "order",
+        ),
+        (lambda m, X: m.fit(X, [0, 1] * 3, [1, 1, 1, 1e-9, 1, 1e-9]), "99.99%"),
         (lambda m, X: m.fit(X, [0, 1]), "6 rows and y has 2"),
         (lambda m, X: m.fit(np.tile(X, 100), [0, 0, 0, 1, 1, 1]), "past the limits"),
     ],
@@ -212,19 +276,13 @@ def test_a_search_picks_the_basis_with_every_time_in_every_fold():
         cv.split(X[:601], time[:601])
 
 
-def test_embryoid_cells_move_nearer_than_published(data_home, rng):
-    cells = fetch_embryoid(data_home=data_home)
-    train = rng.random(len(cells.data)) < 0.6
-    model = InverseJKO(1e-4, bandwidth=1.5, time_varying=True)
-    model.fit(cells.data[train], cells.time[train])
-    assert -model.score(cells.data[~train], cells.time[~train]) < 0.55
-
-
 def test_more_monomials_than_points_give_the_whole_basis_fit(rng, monkeypatch):
     X, time = rng.normal(size=(40, 12)), np.arange(40) % 2
     model = InverseJKO(0.1, basis="quadratic", tol=1e-8)
     reduced = model.fit(X, time).coef_
-    monkeypatch.setattr("skuot.inverse.jko.basis._nonlinear_span", lambda *_: (np.eye(78), np.zeros(78)))
+    monkeypatch.setattr(
+        "skuot.inverse.jko.basis._nonlinear_span", lambda *_: (np.eye(78), np.zeros(78))
+    )
     assert_allclose(reduced, model.fit(X, time).coef_, atol=1e-6)
 
 
@@ -237,6 +295,19 @@ def test_fit_transform_steps_from_each_rows_time(varying, rng):
     assert_allclose(moved[:60], model.trajectory(X[:60], [0, 0.1])[1])
     assert_allclose(moved[60:120], model.trajectory(X[60:120], [0.1, 1])[1])
     assert np.isfinite(moved).all()
+
+
+def test_a_fit_stored_without_the_newer_fields_has_no_growth_or_noise(wells):
+    model, X = pickle.loads(pickle.dumps(wells[0])), wells[1][:5]
+    state = model.__getstate__()
+    for name in ["growth", "use_counts", "diffusion", "debias", "_growth", "_seed"]:
+        del state[name]
+    for name in "diffusion", "span":
+        del vars(state["_landscapes"][0])[name]
+    old = InverseJKO.__new__(InverseJKO)
+    old.__setstate__(state)
+    assert_array_equal(old.trajectory(X), wells[0].trajectory(X))
+    assert_array_equal(old.mass(X), 1)
 
 
 @parametrize_with_checks([InverseJKO()])

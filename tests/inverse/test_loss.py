@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from skuot._progress import Progress
-from skuot._progress import Progress
 from skuot._sample import Sample
 from skuot.inverse.curvature import Profile
 from skuot.inverse.jko.basis import Basis

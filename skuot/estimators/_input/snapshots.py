@@ -2,12 +2,13 @@
 
 from itertools import pairwise
 from math import comb
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import column_or_1d
+from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from skuot._sample import Sample
@@ -17,6 +18,7 @@ from skuot.inverse.jko.lineages import Lineages, lineage_variances
 from skuot.inverse.jko.snapshots import count_observations
 from skuot.inverse.metric import moments
 
+MOST_LOG_GROWTH = 50
 MOST_TERMS = 10_000
 MOST_FEATURE_VALUES = 10**9
 
@@ -79,6 +81,24 @@ def read_snapshots(
     if reset:
         check_distinct(times, samples)
     return times, samples
+
+
+def read_growth(X: ArrayLike, growth: Any, n_rows: int, longest: float) -> Array:
+    """A prior growth rate for each row."""
+    check_aligned(X, growth=growth)
+    if growth is None or isinstance(growth, Real):
+        growth = np.full(n_rows, growth or 0.0)
+    rates = check_array(growth, dtype=np.float64, ensure_2d=False, input_name="growth")
+    if rates.shape != (n_rows,):
+        raise ValueError(
+            f"growth must be a number or have shape ({n_rows},); got {rates.shape}."
+        )
+    if (exponent := np.abs(rates).max() * longest) > MOST_LOG_GROWTH:
+        raise ValueError(
+            f"growth would multiply or divide a cell by exp({exponent:.3g}) in one "
+            "step. It is a rate per unit of y: check that their units agree."
+        )
+    return rates
 
 
 def read_stops(times: ArrayLike | None, fitted: Array) -> Array:

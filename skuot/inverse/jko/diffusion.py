@@ -8,10 +8,11 @@ covariance at the coefficients in hand: the continuously updated method of momen
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import block_diag, cho_factor, cho_solve
 from scipy.optimize import OptimizeResult, minimize
 
 from skuot._progress import Progress
@@ -23,9 +24,12 @@ from skuot.inverse.jko.lineages import Lineages
 from skuot.inverse.jko.potential import Terms
 from skuot.inverse.jko.selection import Candidate, Expansion
 from skuot.inverse.jko.snapshots import count_observations, covariance
+from skuot.inverse.metric import Gram
 
 _FEWEST_TESTS, _MOST_TESTS = 30, 150
-_FAINTEST = 1e-4
+_FAINTEST = 3e-4
+_TEST_WIDTH = 0.43
+_DOUBT = 0.14
 _PILOT_ALPHA = 1e-3
 _PILOT_TOLERANCE = 1e-3
 
@@ -52,6 +56,10 @@ class Moments:
         self.differences = np.diff(unit, axis=0)
         # The trapezoid rule would make every rate several percent too slow.
         self.quadrature = np.diff(spline.antiderivative()(clock), axis=0)
+        cubic = np.diff(CubicSpline(clock, unit).antiderivative()(clock), axis=0)
+        trapezoid = np.abs(self.differences) * np.diff(clock)[:, None] / 2
+        self.doubt = _DOUBT * (cubic - trapezoid)
+        """About the rule's error, which counts as noise: else it shrinks V and D."""
         means = np.array(list(map(np.matmul, self.shares, self.points)))
         self.velocities = spline(clock, 1) @ means
         self.centred = [x - mean for x, mean in zip(self.points, means, strict=True)]
@@ -64,7 +72,7 @@ class Moments:
         count = min(np.clip(10 * d, _FEWEST_TESTS, _MOST_TESTS), 1 + fewest // 10)
         centres = points[np.random.default_rng(0).choice(len(points), count, p=shares)]
         spread = np.sqrt(np.trace(covariance(points.T, shares)))
-        terms = Terms.of(1, centres, 0.45 * spread * max(d / 2, 1) ** 0.2)
+        terms = Terms.of(1, centres, _TEST_WIDTH * spread * max(d / 2, 1) ** 0.2)
         values, vectors = np.linalg.eigh(covariance(terms.features(points), shares))
         kept = values > _FAINTEST * min(values[-1], 1)
         whitening = (vectors[:, kept] / np.sqrt(values[kept])).T
@@ -74,6 +82,16 @@ class Moments:
             whitening[:, d:] @ (bumps * (2 * np.log(bumps) + d)) / -(terms.bandwidth**2)
             for bumps in map(terms.bumps, self.centred)
         ]
+
+
+class Evaluation(NamedTuple):
+    """The loss at one point."""
+
+    value: float
+    gradient: Array
+    factor: tuple[Array, bool]
+    """Cholesky's, of the misses' covariance."""
+    misses: Array
 
 
 class MomentLoss:
@@ -98,15 +116,17 @@ class MomentLoss:
                 for e in axes
             )
             rates.append(np.column_stack([drift, -moments.laplacians[j] @ a]))
-        self._jacobian = np.vstack(np.tensordot(moments.quadrature, np.array(rates), 1))
+        jacobian = np.tensordot(moments.quadrature, np.array(rates), 1)
+        self._jacobian = jacobian.reshape(-1, jacobian.shape[-1])
         start = np.r_[np.zeros(len(basis.ridge)), diffusion or 0.0]
-        self._pilot = self._minimise(
-            start, _PILOT_ALPHA * basis.ridge, None, _PILOT_TOLERANCE, progress
-        )[0]
+        # Far from the truth the loss is nearly flat, so begin with plain least squares.
+        ridge, slopes = _PILOT_ALPHA * basis.ridge, self._jacobian[:, :-1]
+        normal = Gram(slopes.T @ slopes + np.diag(ridge))
+        start[:-1] = -normal.inverse @ (self._evaluate(start).misses @ slopes)
+        self._pilot = self._minimise(start, ridge, None, _PILOT_TOLERANCE, progress)[0]
         self.expansion = self._expand()
 
-    def _evaluate(self, point: Array) -> tuple[float, Array, tuple[Array, bool]]:
-        """The loss, its gradient, and the factor of the misses' covariance."""
+    def _evaluate(self, point: Array) -> Evaluation:
         m, surface = (
             self.moments,
             self.basis.terms.surface(point[:-1] @ self.basis.transform),
@@ -132,28 +152,36 @@ class MomentLoss:
                 @ rule.T
                 * (self._size / m.sizes[j])
             )
-        factor = cho_factor(spread)
+        rates = [both[count:] @ a for both, a in zip(sides, m.shares, strict=True)]
+        doubts = np.sqrt(self._size) * m.doubt @ rates
+        factor = cho_factor(spread + block_diag(*(np.outer(e, e) for e in doubts)))
         multipliers = cho_solve(factor, misses.ravel()).reshape(steps, count)
-        gradient = np.zeros(len(point))
+        excused = multipliers * (multipliers * doubts).sum(axis=1)[:, None]
+        gradient, excused = (
+            np.zeros(len(point)),
+            np.sqrt(self._size) * m.doubt.T @ excused,
+        )
         for j, (x, a) in enumerate(zip(m.points, m.shares, strict=True)):
             mixes = rules[j].T @ multipliers
             scores = mixes.ravel() @ sides[j]
             tilted = a * (1 - (scores - scores @ a) * self._size / m.sizes[j])
-            slopes = m.tests.terms.surface(mixes[1] @ m.tests.transform).evaluate(
-                m.centred[j]
-            )[1]
-            gradient[:-1] -= self.basis.transform @ (
-                self.basis.terms.slopes(x, slopes) @ tilted
-            )
-            gradient[-1] += mixes[1] @ m.laplacians[j] @ tilted
-        return float((misses * multipliers).sum()) / 2, gradient, factor
+            flux = np.zeros(x.shape)
+            for mix, weights in (mixes[1], tilted), (-excused[j], a):
+                test = m.tests.terms.surface(mix @ m.tests.transform)
+                flux += test.evaluate(m.centred[j])[1] * weights[:, None]
+                gradient[-1] += mix @ m.laplacians[j] @ weights
+            gradient[:-1] -= self.basis.transform @ self.basis.terms.slopes(
+                x, flux
+            ).sum(axis=1)
+        value = float((misses * multipliers).sum()) / 2
+        return Evaluation(value, gradient, factor, misses.ravel())
 
     def _curvature(self, factor: tuple[Array, bool]) -> Array:
         return self._jacobian.T @ cho_solve(factor, self._jacobian)
 
     def _expand(self) -> Expansion:
         """About the pilot fit, with a learnt D following the coefficients."""
-        _, gradient, factor = self._evaluate(self._pilot)
+        _, gradient, factor, _ = self._evaluate(self._pilot)
         full, coef = self._curvature(factor), self._pilot[:-1]
         hessian, slope = full[:-1, :-1], gradient[:-1]
         if self._given is None and self._pilot[-1] > 0:
@@ -202,7 +230,7 @@ class MomentLoss:
     ) -> tuple[Array, float]:
         if not free.any():
             return start, 0.0
-        hessian = (self._curvature(self._evaluate(start)[2]) + np.diag(ridge))[
+        hessian = (self._curvature(self._evaluate(start).factor) + np.diag(ridge))[
             np.ix_(free, free)
         ]
         axes = np.zeros((len(start), free.sum()))
@@ -211,7 +239,7 @@ class MomentLoss:
 
         def objective(move: Array) -> tuple[float, Array]:
             point = start + axes @ move
-            value, gradient, _ = self._evaluate(point)
+            value, gradient = self._evaluate(point)[:2]
             slope = (gradient + ridge * point) @ axes
             errors.append(float(np.abs(slope).max()))
             return value + ridge @ point**2 / 2, slope

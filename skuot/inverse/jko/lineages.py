@@ -4,15 +4,17 @@ Within a connected population any change of shape can be read as drift. Between 
 that empty space separates it cannot, so a change in their shares is growth.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from skuot._sample import Sample
 from skuot._typing import Array
@@ -21,12 +23,14 @@ from skuot.inverse.metric import moments
 from skuot.pairwise import nearest
 
 _LANDMARKS = 1500
-_MOST_AXES = 6
-_FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 8, 25
+_AXES = (3, 12)
+_NEIGHBOURS = (8, 20, 60)
+_MOST_EDGES = 15
 # A valley parts two groups if its log density is this many standard errors below both.
-_DEPTH = 9.0
+_DEPTH = 7.0
 # Two groups are related if this share of either lies nearest to the other.
 _RELATED = 0.25
+_MOST_CHANGE = np.log(3)
 
 Lineages = Sequence[Sequence[tuple[Array, Array]]]
 """For each step, the rows of each lineage in the earlier and the later snapshot."""
@@ -49,20 +53,31 @@ class Groups(NamedTuple):
 
 def find_groups(sample: Sample) -> Groups:
     """The peaks of the density that deep valleys separate."""
-    rows = thinned(sample.weights, _LANDMARKS)
-    points, weights = sample.points[rows.index], rows.weights
-    n = len(points)
-    k = int(np.clip(n // 10, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS))
-    if n < 2 * (k + 1):
-        return Groups(points, weights, np.zeros(n, np.int64))
-    x = (points - points[0]) @ principal_axes(points, weights)[:, :_MOST_AXES]
-    distances, neighbours = KDTree(x).query(x, k + 1)
-    logs = np.log(np.maximum(distances[:, 1:], 1e-12 * np.abs(x).max()))
-    # The dimension that the points fill, from how their neighbours' distances grow.
-    dimension = 1 / max((logs[:, -1:] - logs[:, :-1]).mean(), 1 / x.shape[1])
-    density = np.log(weights[neighbours].sum(axis=1)) - dimension * logs[:, -1]
-    labels = _merge_peaks(density, neighbours, _DEPTH / np.sqrt(k))
-    return Groups(points, weights, labels)
+    rows, weights = thinned(sample.weights, _LANDMARKS)
+    points = sample.points[rows]
+    x = (points - points[0]) @ principal_axes(points, weights)
+    # Few axes leave out noise, and many tell more groups apart.
+    widths = sorted({min(count, x.shape[1]) for count in _AXES})
+    found = (labels for d in widths for labels in _partitions(x[:, :d], weights))
+    return Groups(
+        points, weights, max(found, key=np.max, default=np.zeros(len(x), np.int64))
+    )
+
+
+def _partitions(x: Array, weights: Array) -> Iterator[Array]:
+    """With few neighbours, which find small groups, and many, for shallow valleys."""
+    n, fewest = len(x), _NEIGHBOURS[0]
+    if n < 2 * (fewest + 1):
+        return
+    counts = [k for k in _NEIGHBOURS if n / 80 < k <= n / 6] or [fewest]
+    distances, neighbours = KDTree(x).query(x, counts[-1] + 1)
+    logs = np.log(np.maximum(distances, 1e-12 * np.abs(x).max()))
+    for k in counts:
+        # The dimension that the points fill, from how their neighbours' distances grow.
+        dimension = 1 / max((logs[:, k, None] - logs[:, 1:k]).mean(), 1 / x.shape[1])
+        near = neighbours[:, : k + 1]
+        density = np.log(weights[near].sum(axis=1)) - dimension * logs[:, k]
+        yield _merge_peaks(density, near[:, : _MOST_EDGES + 1], _DEPTH / np.sqrt(k))
 
 
 def _merge_peaks(density: Array, neighbours: Array, depth: float) -> Array:
@@ -93,25 +108,56 @@ def _merge_peaks(density: Array, neighbours: Array, depth: float) -> Array:
 def link(earlier: Groups, later: Groups) -> tuple[Groups, Groups]:
     """The same points, labelled by lineage: a set of groups related only to each other.
 
-    Neighbours are sought both as the snapshots lie and with their means together, and
-    the way that tells more lineages apart is taken.
+    Neighbours are sought as the snapshots lie, then with their means together, and
+    then with the groups' centres together. The first way that tells most lineages apart
+    is taken. The last can pair up any groups, so it may not change a share threefold.
     """
-    n, size = earlier.labels.max() + 1, earlier.labels.max() + later.labels.max() + 2
-    means = [np.average(g.points, axis=0, weights=g.weights) for g in (earlier, later)]
-    found = []
-    for shift in 0.0, means[1] - means[0]:
-        votes = np.zeros((size, size))
-        forward = earlier.labels, n + later.of(earlier.points + shift)
-        np.add.at(votes, forward, earlier.weights)
-        backward = n + later.labels, earlier.of(later.points - shift)
-        np.add.at(votes, backward, later.weights)
-        enough = np.minimum(_RELATED * votes.sum(axis=1), votes.max(axis=1))
-        found.append(connected_components(votes >= enough[:, None], directed=False))
-    lineages = max(found, key=lambda components: components[0])[1]
+    x, y, n = earlier.points, later.points, earlier.labels.max() + 1
+    if not (earlier.labels.any() and later.labels.any()):
+        return earlier._replace(labels=0 * earlier.labels), later._replace(
+            labels=0 * later.labels
+        )
+    shift = np.average(y, 0, later.weights) - np.average(x, 0, earlier.weights)
+    found = [_related(earlier._replace(points=z), later) for z in (x, x + shift)]
+    for ends in _matched_centres(earlier, later):
+        aligned = _related(earlier._replace(points=x + ends[earlier.labels]), later)
+        before = np.bincount(aligned[earlier.labels], earlier.weights)
+        after = np.bincount(aligned[n + later.labels], later.weights)
+        if np.abs(np.log(after / before)).max() < _MOST_CHANGE:
+            found.append(aligned)
+    lineages = max(found, key=np.max)
     return (
         earlier._replace(labels=lineages[earlier.labels]),
         later._replace(labels=lineages[n + later.labels]),
     )
+
+
+def _matched_centres(earlier: Groups, later: Groups) -> Iterator[Array]:
+    """How far each earlier group moves, if transport pairs the groups one to one."""
+    before, after = (
+        np.array(
+            [
+                np.average(g.points[g.labels == k], 0, g.weights[g.labels == k])
+                for k in range(g.labels.max() + 1)
+            ]
+        )
+        for g in (earlier, later)
+    )
+    if len(before) == len(after):
+        costs = cdist(
+            before - before.mean(axis=0), after - after.mean(axis=0), "sqeuclidean"
+        )
+        yield after[linear_sum_assignment(costs)[1]] - before
+
+
+def _related(earlier: Groups, later: Groups) -> Array:
+    """The lineage of each earlier group, and then of each later one."""
+    n, size = earlier.labels.max() + 1, earlier.labels.max() + later.labels.max() + 2
+    votes = np.zeros((size, size))
+    np.add.at(votes, (earlier.labels, n + later.of(earlier.points)), earlier.weights)
+    np.add.at(votes, (n + later.labels, earlier.of(later.points)), later.weights)
+    enough = np.minimum(_RELATED * votes.sum(axis=1), votes.max(axis=1))
+    return connected_components(votes >= enough[:, None], directed=False)[1]
 
 
 @dataclass(frozen=True)
@@ -126,10 +172,14 @@ class Growth:
     """How far each lineage's mean moves."""
     rates: Array
 
-    def rate(self, x: Array, fraction: float = 0.0) -> Array:
-        """At points that have gone this fraction of the way through the step."""
+    def lineage(self, x: Array, fraction: float = 0.0) -> Array:
+        """Of points that have gone this fraction of the way through the step."""
         points = self.points + fraction * self.shifts[self.labels]
-        return self.rates[Groups(points, np.empty(0), self.labels).of(x)]
+        return Groups(points, np.empty(0), self.labels).of(x)
+
+    def rate(self, x: Array, fraction: float = 0.0) -> Array:
+        """That of their lineages."""
+        return self.rates[self.lineage(x, fraction)]
 
 
 def _split_step(
@@ -156,7 +206,7 @@ def _split_step(
 def trace_lineages(
     samples: Sequence[Sample], times: Array, apart: bool
 ) -> tuple[list[list[tuple[Array, Array]]], list[Growth]]:
-    """For each step, the rows of each lineage and their growth. One, unless ``apart``."""
+    """Each step's lineages, as rows, and their growth. One, unless ``apart``."""
     groups = [
         find_groups(s) if apart else Groups(s.points[:1], np.ones(1), np.zeros(1, int))
         for s in samples

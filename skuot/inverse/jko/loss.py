@@ -87,7 +87,7 @@ class Series:
         self.passages = []
         for k, pairs in enumerate(lineages):
             # A tight lineage gets a small ε, and so counts as much as a wide one.
-            variances, shares = lineage_variances(*samples[k : k + 2], pairs)
+            variances, shares = lineage_variances(samples[k], samples[k + 1], pairs)
             ratios = np.maximum(variances / (shares @ variances or 1.0), _TIGHTEST)
             for (rows, columns), ratio in zip(
                 pairs, ratios / (shares @ ratios), strict=True
@@ -240,6 +240,11 @@ class JKOLoss:
         """At a rough minimum under the candidate's penalty."""
         budget = Progress(min(_MOST_PILOTING, progress.left), progress.record)
         state = self.solve(guess, _ROUGH, budget).state
+        if any(
+            np.abs(dual.asked - p.b).sum() > 1
+            for dual, p in zip(state.duals, self.series.passages, strict=True)
+        ):
+            return self._anchor  # Such a plan has lost sight of most of the points.
         costs = [state.coef @ effects[:-2] for effects in self._effects]
         return Anchor(state, costs, self.series.split(state))
 
@@ -270,7 +275,7 @@ class JKOLoss:
         return Sista(self.loss(ridge, guess.pull), start).solve(penalty, tol, progress)
 
     def _expand(self) -> tuple[Expansion, Array]:
-        """The loss to second order about the anchor, and its Hessian at fixed potentials.
+        """The expansion about the anchor, and the Hessian at fixed potentials.
 
         The potentials are taken to respond only within the span of the features.
         """

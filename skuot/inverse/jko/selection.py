@@ -123,7 +123,7 @@ def sparse_path(
             coef=coef,
             criterion=2 * model.at(coef) + factor * np.trace(optimism),
             chance=np.sqrt(2 * abs(((optimism - first) * (optimism - first).T).sum())),
-            freedom=np.count_nonzero(coef),
+            freedom=int(np.count_nonzero(coef)),
             l1=weights,
         )
 
@@ -208,7 +208,7 @@ class Probes:
         total = _PROBES * min(10 / samples[0].points.shape[1], 1)
         most = max(int(total / len(self._steps)), _FEWEST_PROBES)
         parts = [thinned(sample.weights, most) for sample in samples]
-        self._points = [s.points[p.index] for s, p in zip(samples, parts, strict=True)]
+        self._points = [s.points[p.rows] for s, p in zip(samples, parts, strict=True)]
         self._shares = [part.weights / part.weights.sum() for part in parts]
         self._grown = self._shares[:-1]
         for k, step in enumerate(growth):
@@ -247,6 +247,14 @@ class Probes:
         ]
         self.shifted = self._distance(shifted)
         """That left by giving each step a shift and a scale of its own."""
+        moves = [
+            b @ y - a @ x
+            for (x, y), a, b in zip(
+                pairwise(self._points), self._grown, self._shares[1:], strict=True
+            )
+        ]
+        self.shift = np.mean(moves, axis=0)
+        """The mean displacement in a step."""
 
         pooled = np.vstack([*(sample.points for sample in samples), *shifted])
         self._axes = principal_axes(pooled, np.ones(len(pooled)))
@@ -303,7 +311,9 @@ class Probes:
             sound=bool(convex and inside and distance <= allowed),
             distance=distance,
             gap=self._mean(gaps, self._grown) / self._gap,
-            spread=np.mean(list(map(_spread, moved, self._grown))) / self._spread,
+            spread=float(
+                np.mean(list(map(_spread, moved, self._grown))) / self._spread
+            ),
         )
 
 

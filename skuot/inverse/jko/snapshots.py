@@ -34,7 +34,7 @@ def principal_axes(points: Array, weights: Array) -> Array:
 class Part(NamedTuple):
     """Rows that stand for a sample."""
 
-    index: Array
+    rows: Array
     weights: Array
 
 
@@ -49,11 +49,11 @@ def thinned(weights: Array, most: int) -> Part:
     return Part(index, counts / most)
 
 
-def without_strays(sample: Sample) -> Sample:
-    """The sample less its points that lie alone, far from all the rest."""
+def find_strays(sample: Sample) -> Array:
+    """The points that lie alone, far from all the rest."""
     x, weights = sample.points, sample.weights
     if len(x) <= _COMPANY:
-        return sample
+        return np.empty(0, np.int64)
     inner = np.ones(len(x), bool)
     for _ in range(3):
         centre = np.average(x[inner], axis=0, weights=weights[inner])
@@ -64,9 +64,16 @@ def without_strays(sample: Sample) -> Sample:
     far = np.flatnonzero(radii > _FAR * radius)
     far = far[np.argsort(-radii[far])[:_MOST_STRAYS]]
     company = (cdist(x[far], x[far]) < _FAR * radius / 2).sum(axis=1)
-    if not len(strays := far[company <= _COMPANY]):
+    return far[company <= _COMPANY]
+
+
+def without_strays(sample: Sample) -> Sample:
+    """The rest of its points."""
+    if not len(strays := find_strays(sample)):
         return sample
-    return Sample.of(np.delete(x, strays, axis=0), np.delete(weights, strays))
+    return Sample.of(
+        np.delete(sample.points, strays, 0), np.delete(sample.weights, strays)
+    )
 
 
 def scored_part(sample: Sample) -> tuple[Array, Array]:
@@ -89,7 +96,7 @@ def sliced_distance(x: Array, a: Array, y: Array, b: Array) -> float:
     """The root mean square of W1 along fixed directions, scaled so a shift is exact."""
     d, rng = x.shape[1], np.random.default_rng(0)
     frames = np.linalg.qr(rng.normal(size=(-(-16 // d), d, d))).Q
-    lines = np.hstack(frames).T @ np.vstack([x, y]).T
+    lines = frames.reshape(-1, d) @ np.vstack([x, y]).T
     order = np.argsort(lines, axis=1)
     excess = np.cumsum(np.r_[a / a.sum(), -b / b.sum()][order], axis=1)[:, :-1]
     gaps = np.diff(np.take_along_axis(lines, order, axis=1))

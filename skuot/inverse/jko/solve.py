@@ -92,7 +92,12 @@ def fit_landscape(
             return fit
         if fit.trial.sound and fit.error <= settings.tol:
             fits.append(fit)
-            if fit.trial.gap < _STRAYING or not probes.explained(fit.trial.distance):
+            # One that lands wide of the data gets a single rival.
+            close, fair = (
+                fit.trial.gap < _STRAYING,
+                probes.explained(fit.trial.distance),
+            )
+            if close or not fair or len(fits) > 1:
                 break
     if not any(probes.explained(fit.trial.distance) for fit in fits):
         fits.extend(search.cautious(options))
@@ -289,12 +294,8 @@ class Search:
             (g.alpha, self._expand(loss, g.coef)) for g in path[:: -(-len(path) // 4)]
         ]
         if isinstance(basis.terms, Terms):
-            first, last = (
-                np.average(s.points, 0, s.weights)
-                for s in (self._samples[0], self._samples[-1])
-            )
             drift = np.zeros(basis.terms.size)
-            drift[: len(first)] = (first - last) / (len(self._samples) - 1)
+            drift[: len(self._centre)] = -self._probes.shift / self._scale
             choices.append((np.inf, drift))
         for (alpha, coef), fraction in product(choices, (1.0, 0.5, 0.25)):
             landscape = self._landscape(basis, fraction * coef, diffusion)
@@ -302,7 +303,7 @@ class Search:
                 yield Fit(landscape, alpha, 0.0, trial, self._probes)
 
     def _plausible(self, option: Option, options: list[Option]) -> bool:
-        """Whether its steps are sound, and end about as near the data as a plain fit's."""
+        """Whether its steps are sound, and about as near the data as a plain fit's."""
         trial = self.trial(option)
         if not trial.sound or trial.gap < _STRAYING:
             return trial.sound
