@@ -1,43 +1,45 @@
 """
-Growth rates of blood cells
-===========================
+Fates and growth of blood cells
+===============================
 
-The population grows fourfold over two steps. An unbalanced plan whose source margin
-is soft and whose target is hard makes every later cell descend from some earlier one,
-so ``mass`` is the number of a cell's descendants and its logarithm a growth rate.
+Mouse blood cells at three times. The last snapshot is cut into its two arms and the
+cells that are still near the start. Each early cell then gets the probability that a
+descendant lies in an arm, and a growth rate.
 
-Both counts are divided by the source's, which fixes the mean of ``mass`` at the ratio
-of the counts. What the data leave open is how far to explain a change by growth rather
-than by movement: that is ``rho``, and a larger one evens the rates out.
+The snapshots' sizes are taken for the population's, which fixes the mean rate. What the
+data leave open is how far to explain a change by growth rather than by movement. Give
+``fit`` prior rates if you have them.
 """
 
 import matplotlib.pyplot as plt
 import numpy as np
 
-from skuot import SinkhornUOT
+from skuot import TimeCourseUOT
 from skuot.datasets import fetch_haematopoiesis
 
 cells = fetch_haematopoiesis()
-figure, axes = plt.subplots(
-    1, 2, figsize=(11, 4.6), sharex=True, sharey=True, layout="constrained"
+X, time = cells.data, cells.time
+region = np.select(
+    [X[:, 1] < -0.3, X[:, 0] > -0.2], ["lower arm", "right arm"], "start"
 )
-for start, axis in enumerate(axes):
-    X, y = cells.data[cells.time == start], cells.data[cells.time == start + 1]
-    model = SinkhornUOT(0.01, rho=(0.5, np.inf)).fit(
-        X,
-        y,
-        sample_weight=np.full(len(X), 1 / len(X)),
-        target_weight=np.full(len(y), 1 / len(X)),
+model = TimeCourseUOT(use_counts=True).fit(X, time)
+print(model.transitions(region, 1, 2).round(2))
+
+figure, axes = plt.subplots(
+    2, 2, figsize=(10, 8.5), sharex=True, sharey=True, layout="constrained"
+)
+for start, (above, below) in enumerate(axes.T):
+    early = time == start
+    for axis in above, below:
+        axis.scatter(*X[time == 2].T, s=3, color="0.85")
+    fate = model.pull(region == "lower arm", start, 2)
+    fates = above.scatter(*X[early].T, c=fate, s=6, vmin=0, vmax=1)
+    rates = below.scatter(
+        *X[early].T, c=model.growth_[early], s=6, cmap="plasma", vmin=0, vmax=1.5
     )
-    descendants = model.mass(X)
-    print(f"Mean mass {descendants.mean():.2f}; ratio of counts {len(y) / len(X):.2f}")
-    axis.scatter(*y.T, s=3, color="0.85")
-    dots = axis.scatter(
-        *X.T, c=np.log(descendants), s=6, cmap="plasma", vmin=-0.5, vmax=2
-    )
-    axis.set(
-        title=f"From time {start} to {start + 1} (grey)", xlabel="first coordinate"
-    )
-axes[0].set_ylabel("second coordinate")
-figure.colorbar(dots, label="growth rate, log of descendants", extend="both")
+    above.set_title(f"Cells at time {start}, over those at time 2")
+figure.colorbar(fates, ax=axes[0], label="share of descendants in the lower arm")
+figure.colorbar(rates, ax=axes[1], label="growth rate", extend="both")
+figure.supxlabel("first coordinate")
+figure.supylabel("second coordinate")
 plt.show()

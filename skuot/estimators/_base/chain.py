@@ -1,0 +1,226 @@
+"""A chain of maps through snapshots: its links, and how the default ones are chosen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+from sklearn import clone
+
+from skuot._sample import Sample
+from skuot._typing import Array
+from skuot.inverse.jko.lineages import Growth, lineage_variances, trace_lineages
+from skuot.inverse.jko.snapshots import (
+    count_observations,
+    find_strays,
+    thinned,
+    wasserstein,
+)
+from skuot.inverse.metric import moments
+from skuot.pairwise import nearest
+
+# In units of a lineage's total variance, and of the usual ε. The first of each is kept
+# unless another scores clearly better.
+_RHOS = (1.0, 0.25, 4.0)
+_EPSILONS = (1.0, 0.3)
+_CLEARLY = 0.98
+_TUNING_POINTS, _FEWEST_POINTS = 600, 40
+_ROUGH = 1e-3
+_SHIFT_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Link:
+    """One step: each lineage's shift, and then a map to the later cells."""
+
+    transport: Any
+    lineages: Growth
+    points: Array
+    """The earlier cells."""
+    log_priors: Array
+    """Their log descendants, before the map's own change of mass."""
+    bounds: Array
+    """The least and the greatest such change among them."""
+
+    def shifted(self, x: Array) -> Array:
+        return x + self.lineages.shifts[self.lineages.lineage(x)]
+
+    def forward(self, x: Array) -> Array:
+        return self.transport.transform(self.shifted(x))
+
+    def backward(self, y: Array) -> Array:
+        z = self.transport.inverse_transform(y)
+        return z - self.lineages.shifts[self.lineages.lineage(z, 1.0)]
+
+    def transfer(self, x: Array, values: Array) -> Array:
+        """The mean of the later cells' values over each point's descendants."""
+        return self.transport.transfer(self.shifted(x), values)
+
+    def log_mass(self, x: Array) -> Array:
+        """Of each point's descendants. A new cell has the prior of the nearest."""
+        priors, origin = self.log_priors[0], self.points[0]
+        if np.ptp(self.log_priors):
+            priors = self.log_priors[nearest(x - origin, self.points - origin)]
+        return priors + np.log(
+            np.clip(self.transport.mass(self.shifted(x)), *self.bounds)
+        )
+
+
+class Step(NamedTuple):
+    """Two snapshots, with what is known of the first one's growth."""
+
+    x: Array
+    a: Array
+    log_priors: Array
+    y: Array
+    b: Array
+    lineages: Growth
+    variance: float = 1.0
+    """The total variance within a lineage."""
+
+    def part(self, rows: Any, columns: Any) -> "Step":
+        """With only some of the cells."""
+        earlier = {
+            "x": self.x[rows],
+            "a": self.a[rows],
+            "log_priors": self.log_priors[rows],
+        }
+        return self._replace(**earlier, y=self.y[columns], b=self.b[columns])
+
+    def grown(self) -> Array:
+        """The earlier cells' shares, after their prior growth."""
+        masses = self.a * np.exp(self.log_priors - self.log_priors[self.a > 0].max())
+        return masses / masses.sum()
+
+    def fit(self, transport: Any, log_total: float = 0.0) -> tuple[Link, Array]:
+        """The link whose mean mass has this logarithm, and each cell's log mass."""
+        x = self.x + self.lineages.shifts[self.lineages.lineage(self.x)]
+        seen = self.a > 0
+        transport.fit(
+            x, self.y, sample_weight=self.grown(), target_weight=self.b / self.b.sum()
+        )
+        ratios = np.maximum(transport.mass(x), 1e-100)
+        bounds = np.array([ratios[seen].min(), ratios[seen].max()])
+        logs = self.log_priors + np.log(np.clip(ratios, *bounds))
+        level = log_total - log_mean(logs, self.a)
+        link = Link(transport, self.lineages, self.x, self.log_priors + level, bounds)
+        return link, logs + level
+
+
+def log_mean(logs: Array, weights: Array) -> float:
+    """The logarithm of the weighted mean of their exponentials."""
+    return float(logsumexp(logs, b=weights / weights.sum()))
+
+
+def default_links(
+    steps: Sequence[Step], times: Array, template: Any
+) -> tuple[list[Step], list[Any]]:
+    """The steps made ready, and an unfitted copy of the template for each.
+
+    An unbalanced map takes any long move for growth at the front and death at the
+    back. So a lineage's growth is put in the prior, and its drift in a shift.
+    """
+    steps = _with_lineages(steps, times)
+    parts = [_thinned(step) for step in steps]
+    parts = [_with_shift(part, template) for part in parts]
+    steps = [
+        step._replace(lineages=part.lineages)
+        for step, part in zip(steps, parts, strict=True)
+    ]
+    epsilon, rho = _tune(parts, template)
+    return steps, [_configured(template, step, epsilon, rho) for step in steps]
+
+
+def _configured(template: Any, step: Step, epsilon: float, rho: float) -> Any:
+    """Every later cell descends from some earlier one, so only the source is soft."""
+    n = min(count_observations(step.a), count_observations(step.b))
+    return clone(template).set_params(
+        epsilon=epsilon * 0.2 * n**-0.25 * step.variance,
+        rho=(rho * step.variance, np.inf),
+    )
+
+
+def _with_lineages(steps: Sequence[Step], times: Array) -> list[Step]:
+    """Without stray cells and, if the prior is flat, with each lineage's growth."""
+    snapshots = [(steps[0].x, steps[0].a), *((step.y, step.b) for step in steps)]
+    weights, samples = [], []
+    for x, a in snapshots:
+        sample = Sample.of(x, a)
+        weights.append(
+            np.where(np.isin(sample.merge.index, find_strays(sample)), 0.0, a)
+        )
+        samples.append(Sample.of(x, weights[-1]))
+    flat = not any(np.ptp(step.log_priors) for step in steps)
+    lineages, growth = trace_lineages(samples, times, flat)
+    ready = []
+    for k, step in enumerate(steps):
+        within = np.dot(*lineage_variances(samples[k], samples[k + 1], lineages[k]))
+        ready.append(
+            step._replace(
+                a=weights[k],
+                b=weights[k + 1],
+                lineages=growth[k],
+                log_priors=step.log_priors
+                + growth[k].rate(step.x) * (times[k + 1] - times[k]),
+                variance=step.x.shape[1]
+                * float(within or moments(samples[k + 1])[1].mean()),
+            )
+        )
+    return ready
+
+
+def _thinned(step: Step) -> Step:
+    """With a few hundred cells a side, in an order that ignores the caller's."""
+    earlier, later = Sample.of(step.x, step.a), Sample.of(step.y, step.b)
+    log_priors = earlier.merge.collect(step.log_priors[:, None])[:, 0]
+    (rows, a), (columns, b) = (
+        thinned(s.weights, _TUNING_POINTS) for s in (earlier, later)
+    )
+    return step._replace(
+        x=earlier.points[rows],
+        a=a,
+        log_priors=log_priors[rows],
+        y=later.points[columns],
+        b=b,
+    )
+
+
+def _with_shift(step: Step, template: Any) -> Step:
+    """With the shifts that leave each lineage no mean displacement in the plan."""
+    transport = _configured(template, step, 1.0, _RHOS[0]).set_params(tol=_ROUGH)
+    labels, shifts = step.lineages.lineage(step.x), step.lineages.shifts.copy()
+    for _ in range(_SHIFT_ROUNDS):
+        link = step.fit(transport)[0]
+        sent = transport.plan_.sum(axis=1)
+        moves = transport.plan_ @ step.y - sent[:, None] * link.shifted(step.x)
+        for k in np.unique(labels[sent > 0]):
+            shifts[k] += moves[labels == k].sum(axis=0) / sent[labels == k].sum()
+        step = step._replace(lineages=replace(step.lineages, shifts=shifts.copy()))
+    return step
+
+
+def _tune(parts: Sequence[Step], template: Any) -> tuple[float, float]:
+    """The factors of ε and then of rho that score best on a held-out half."""
+
+    def distance(epsilon: float, rho: float) -> float:
+        total, (even, odd) = 0.0, (slice(0, None, 2), slice(1, None, 2))
+        for step in parts:
+            train, test = step.part(even, even), step.part(odd, odd)
+            transport = _configured(template, train, epsilon, rho).set_params(
+                tol=_ROUGH
+            )
+            link = train.fit(transport)[0]
+            masses = test.a * np.exp(link.log_mass(test.x))
+            total += wasserstein(link.forward(test.x), masses, test.y, test.b)
+        return total
+
+    best = _EPSILONS[0], _RHOS[0]
+    parts = [step for step in parts if min(len(step.x), len(step.y)) >= _FEWEST_POINTS]
+    least = distance(*best)
+    for axis, values in enumerate((_EPSILONS, _RHOS)):
+        for value in values[1:]:
+            factors = (best[0], value) if axis else (value, best[1])
+            if (found := distance(*factors)) < _CLEARLY * least:
+                best, least = factors, found
+    return best
