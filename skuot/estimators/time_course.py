@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.interpolate import CubicSpline
+from scipy.interpolate import CubicSpline, make_interp_spline
 from sklearn import clone
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -31,6 +31,7 @@ from skuot.inverse.jko.lineages import Growth
 from skuot.inverse.jko.snapshots import scored_part, wasserstein
 from skuot.pairwise import nearest
 
+_BEND = 0.7
 _GUIDES = 2000
 _MOST_TYPES = 2000
 
@@ -53,9 +54,9 @@ class TimeCourseUOT(Estimator):
     ----------
     transport : map estimator, default=None
         The map to clone for each step, and to fit as it is, with no shift. By default
-        a :class:`SinkhornUOT` whose ``epsilon`` and ``rho`` are tuned by :meth:`score`
-        on held-out cells. The default also ignores stray cells and, if the prior is
-        flat, gives each well-separated lineage a growth rate of its own.
+        a :class:`SinkhornUOT` with ``debias=False``, whose ``epsilon`` and ``rho`` are
+        tuned by the W1 of held-out cells. The default also ignores stray cells and, if
+        the prior is flat, gives each well-separated lineage its own growth rate.
     use_counts : bool, default=False
         Whether a snapshot's number of rows, or its total weight, measures the size of
         the population. By default it does not, and the whole population grows as the
@@ -155,7 +156,9 @@ class TimeCourseUOT(Estimator):
             for s in steps
         ]
         if self.transport is None:
-            steps, maps = default_links(steps, times, SinkhornUOT(tol=1e-5))
+            steps, maps = default_links(
+                steps, times, SinkhornUOT(debias=False, tol=1e-5)
+            )
         else:
             maps = [clone(self.transport) for _ in steps]
         links, logs = zip(*map(Step.fit, steps, maps, totals), strict=True)
@@ -197,9 +200,11 @@ class TimeCourseUOT(Estimator):
             path.insert(0, link.backward(path[0]))
         return np.array(path)
 
-    def _spline(self, x: Array, k: int, stops: Array) -> Array:
-        knots = self._knots(x, k, 0, len(self._links))
-        return CubicSpline(self.times_, knots, bc_type="natural")(stops)
+    def _interpolate(self, knots: Array, stops: ArrayLike) -> Array:
+        """Between a straight line and the spline, whose bends are partly noise."""
+        line = make_interp_spline(self.times_, knots, k=1)(stops)
+        spline = CubicSpline(self.times_, knots, bc_type="natural")(stops)
+        return line + _BEND * (spline - line)
 
     def _origins(self, x: Array, time: float) -> tuple[Array, int]:
         """The last snapshot up to this time, and where these cells were then."""
@@ -209,37 +214,31 @@ class TimeCourseUOT(Estimator):
         # They have moved as far as the nearest fitted cell has.
         guides = Sample.of(self._points[k], self._weights[k]).points
         guides = guides[:: -(-len(guides) // _GUIDES)]
-        moved = self._spline(guides, k, np.array([time]))[0]
+        moved = self._interpolate(self._knots(guides, k, 0, len(self._links)), time)
         return x - (moved - guides)[nearest(x - moved[0], moved - moved[0])], k
 
     def _follow(self, x: Array, stops: Array, with_mass: bool) -> tuple[Array, Array]:
         """Places and log masses at each stop."""
         times, (origins, k) = self.times_, self._origins(x, stops[0])
-        last, logs = (
-            int(np.searchsorted(times, stops[-1])),
-            np.zeros((len(stops), len(x))),
-        )
-        if np.isin(stops, times).all():
-            knots = self._knots(origins, k, k, last)
-            path = knots[np.searchsorted(times, stops) - k]
-        else:
-            knots = self._knots(origins, k, 0, len(self._links))
-            path, knots = CubicSpline(times, knots, bc_type="natural")(stops), knots[k:]
-            fading = np.interp(stops, [stops[0], times[k + 1]], [1, 0])
-            path += fading[:, None, None] * (x - path[0])
-        if with_mass:
-            for j in range(k, last):
-                spent = np.interp(stops, times[j : j + 2], [0, 1])
-                logs += np.outer(
-                    spent - spent[0], self._links[j].log_mass(knots[j - k])
-                )
-        return path, logs
+        between = not np.isin(stops, times).all()
+        first, last = 0, len(self._links)
+        if not between:
+            first, last = k, int(np.searchsorted(times, stops[-1]))
+        knots, times = self._knots(origins, k, first, last), times[first : last + 1]
+        logs = np.zeros(knots.shape[:2])
+        for j in range(with_mass * (last - first)):
+            logs[j + 1] = logs[j] + self._links[first + j].log_mass(knots[j])
+        if not between:
+            return knots[np.isin(times, stops)], logs[np.isin(times, stops)]
+        path, logs = self._interpolate(knots, stops), self._interpolate(logs, stops)
+        fading = np.interp(stops, [stops[0], times[k + 1]], [1, 0])
+        return path + fading[:, None, None] * (x - path[0]), logs - logs[0]
 
     def trajectory(self, X: ArrayLike, times: ArrayLike | None = None) -> Array:
         """Follow each cell, fitted or new, along the mean path of its descendants.
 
-        Between snapshots the path is the natural cubic spline through the cell's
-        places at all the fitted times, before and after.
+        Between snapshots the path bends towards the natural cubic spline through the
+        cell's places at all the fitted times, before and after.
 
         Parameters
         ----------

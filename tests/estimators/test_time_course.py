@@ -66,10 +66,8 @@ def test_growth_and_mass_are_the_plans_row_sums(dense):
     for step, start, end in zip(steps, TIMES, TIMES[1:], strict=False):
         rates = np.log(step.sum(axis=1)) / (end - start)
         assert_allclose(model.growth_[time == start], rates, atol=1e-5)
-        masses = model.mass(X[time == start], [start, start + 0.25, end])
-        assert_allclose(
-            np.log(masses), np.outer([0, 0.25, end - start], rates), atol=1e-5
-        )
+        masses = model.mass(X[time == start], [start, end])
+        assert_allclose(masses, [np.ones(len(step)), step.sum(axis=1)], rtol=1e-5)
     assert_allclose(
         model.growth_[time == 3], rates @ step / step.sum(axis=0), atol=1e-5
     )
@@ -137,7 +135,9 @@ def test_a_common_drift_is_not_taken_for_growth(rng):
         rng.normal(size=(1200, 2)) + 5 * time[:, None], time, 0.3
     )
     assert_allclose(model.growth_, 0.3, atol=0.45)
-    assert_allclose(model.mass([[0, 0]])[:, 0], np.exp([0, 0.3, 0.6]), rtol=0.15)
+    assert_allclose(
+        model.mass([[0, 0]], [0, 0.5, 2])[:, 0], np.exp([0, 0.15, 0.6]), rtol=0.15
+    )
 
 
 def test_paths_between_snapshots_follow_a_curve(rng):

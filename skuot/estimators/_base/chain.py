@@ -20,11 +20,9 @@ from skuot.inverse.jko.snapshots import (
 from skuot.inverse.metric import moments
 from skuot.pairwise import nearest
 
-# In units of a lineage's total variance, and of the usual ε. The first of each is kept
-# unless another scores clearly better.
-_RHOS = (1.0, 0.25, 4.0)
-_EPSILONS = (1.0, 0.3)
-_CLEARLY = 0.98
+# Tried against 1: ε in units of the usual one, and rho of a lineage's total variance.
+_GRID = {"epsilon": (0.3,), "rho": (0.25, 4.0)}
+_CLEARLY = 0.97
 _TUNING_POINTS, _FEWEST_POINTS = 600, 40
 _ROUGH = 1e-3
 _SHIFT_ROUNDS = 4
@@ -128,11 +126,16 @@ def default_links(
         step._replace(lineages=part.lineages)
         for step, part in zip(steps, parts, strict=True)
     ]
-    epsilon, rho = _tune(parts, template)
-    return steps, [_configured(template, step, epsilon, rho) for step in steps]
+    best = _tune(parts, template)
+    return steps, [_configured(template, step, **best) for step in steps]
 
 
-def _configured(template: Any, step: Step, epsilon: float, rho: float) -> Any:
+def _configured(
+    template: Any,
+    step: Step,
+    epsilon: float = 1.0,
+    rho: float = 1.0,
+) -> Any:
     """Every later cell descends from some earlier one, so only the source is soft."""
     n = min(count_observations(step.a), count_observations(step.b))
     return clone(template).set_params(
@@ -188,7 +191,7 @@ def _thinned(step: Step) -> Step:
 
 def _with_shift(step: Step, template: Any) -> Step:
     """With the shifts that leave each lineage no mean displacement in the plan."""
-    transport = _configured(template, step, 1.0, _RHOS[0]).set_params(tol=_ROUGH)
+    transport = _configured(template, step).set_params(tol=_ROUGH)
     labels, shifts = step.lineages.lineage(step.x), step.lineages.shifts.copy()
     for _ in range(_SHIFT_ROUNDS):
         link = step.fit(transport)[0]
@@ -200,27 +203,32 @@ def _with_shift(step: Step, template: Any) -> Step:
     return step
 
 
-def _tune(parts: Sequence[Step], template: Any) -> tuple[float, float]:
-    """The factors of ε and then of rho that score best on a held-out half."""
+def _distance(parts: Sequence[Step], template: Any, **settings: float) -> float:
+    """The W1 that half of the first cells leave, moved by maps of the other halves.
 
-    def distance(epsilon: float, rho: float) -> float:
-        total, (even, odd) = 0.0, (slice(0, None, 2), slice(1, None, 2))
-        for step in parts:
-            train, test = step.part(even, even), step.part(odd, odd)
-            transport = _configured(template, train, epsilon, rho).set_params(
-                tol=_ROUGH
-            )
-            link = train.fit(transport)[0]
-            masses = test.a * np.exp(link.log_mass(test.x))
-            total += wasserstein(link.forward(test.x), masses, test.y, test.b)
-        return total
+    They go through all steps, since shrinkage, which W1 rewards in one, adds up.
+    """
+    total, (even, odd) = 0.0, (slice(0, None, 2), slice(1, None, 2))
+    x, masses = parts[0].x[odd], parts[0].a[odd]
+    for step in parts:
+        train = step.part(even, even)
+        link = train.fit(
+            _configured(template, train, **settings).set_params(tol=_ROUGH)
+        )[0]
+        x, masses = link.forward(x), masses * np.exp(link.log_mass(x))
+        total += wasserstein(x, masses, step.y[odd], step.b[odd])
+    return total
 
-    best = _EPSILONS[0], _RHOS[0]
-    parts = [step for step in parts if min(len(step.x), len(step.y)) >= _FEWEST_POINTS]
-    least = distance(*best)
-    for axis, values in enumerate((_EPSILONS, _RHOS)):
-        for value in values[1:]:
-            factors = (best[0], value) if axis else (value, best[1])
-            if (found := distance(*factors)) < _CLEARLY * least:
-                best, least = factors, found
+
+def _tune(parts: Sequence[Step], template: Any) -> dict[str, float]:
+    """Change one setting after another, wherever that is clearly better."""
+    best: dict[str, float] = {}
+    if min(len(x) for step in parts for x in (step.x, step.y)) < _FEWEST_POINTS:
+        return best
+    least = _distance(parts, template)
+    for name, values in _GRID.items():
+        for value in values:
+            found = _distance(parts, template, **best | {name: value})
+            if found < _CLEARLY * least:
+                best, least = best | {name: value}, found
     return best

@@ -18,9 +18,10 @@ from scipy.spatial.distance import cdist
 
 from skuot._sample import Sample
 from skuot._typing import Array
-from skuot.inverse.jko.snapshots import principal_axes, thinned
+from skuot.inverse.jko.snapshots import count_observations, principal_axes, thinned
 from skuot.inverse.metric import moments
-from skuot.pairwise import nearest
+from skuot.pairwise import nearest, top_k
+from skuot.pairwise.products import half_squared_norm
 
 _LANDMARKS = 1500
 _AXES = (3, 12)
@@ -31,6 +32,9 @@ _DEPTH = 7.0
 # Two groups are related if this share of either lies nearest to the other.
 _RELATED = 0.25
 _MOST_CHANGE = np.log(3)
+# Lineages that touch stay apart if their log growth differs by so many standard errors,
+# plus so many times the share on their border, which might have been cut elsewhere.
+_ERRORS, _BORDERS = 2.5, 2.0
 
 Lineages = Sequence[Sequence[tuple[Array, Array]]]
 """For each step, the rows of each lineage in the earlier and the later snapshot."""
@@ -132,6 +136,33 @@ def link(earlier: Groups, later: Groups) -> tuple[Groups, Groups]:
     )
 
 
+def _rejoined(
+    ends: tuple[Groups, Groups], sizes: Sequence[float]
+) -> tuple[Groups, Groups]:
+    """With lineages that touch and grow alike made one: a cut hides how mass crosses."""
+    count = ends[0].labels.max() + 1
+    if count == 1:
+        return ends
+    touching, doubts = np.eye(count, dtype=bool), np.zeros(count)
+    for points, weights, labels in ends:
+        x = points - points[0]
+        near = top_k(x, x, -half_squared_norm(x), _NEIGHBOURS[0])[0]
+        touching[labels[:, None], labels[near]] = True
+        border = (labels[near] != labels[:, None]).any(axis=1)
+        doubts += np.bincount(labels, weights * border) / np.bincount(labels, weights)
+    before, after = (np.bincount(g.labels, g.weights) for g in ends)
+    changes, variances = (
+        np.log(after / before),
+        1 / (sizes[0] * before) + 1 / (sizes[1] * after),
+    )
+    limits = _ERRORS * np.sqrt(np.add.outer(variances, variances))
+    limits += _BORDERS * np.add.outer(doubts, doubts)
+    alike = np.abs(np.subtract.outer(changes, changes)) < limits
+    merged = connected_components(touching & alike, directed=False)[1]
+    earlier, later = (g._replace(labels=merged[g.labels]) for g in ends)
+    return earlier, later
+
+
 def _matched_centres(earlier: Groups, later: Groups) -> Iterator[Array]:
     """How far each earlier group moves, if transport pairs the groups one to one."""
     before, after = (
@@ -186,7 +217,8 @@ def _split_step(
     earlier: Sample, later: Sample, groups: tuple[Groups, Groups], tau: float
 ) -> tuple[list[tuple[Array, Array]], Growth]:
     """The rows of each lineage in both snapshots, and how its share grows."""
-    before, after = link(*groups)
+    sizes = [count_observations(sample.weights) for sample in (earlier, later)]
+    before, after = _rejoined(link(*groups), sizes)
     starts, ends = before.of(earlier.points), after.of(later.points)
     rows = [
         (np.flatnonzero(starts == label), np.flatnonzero(ends == label))

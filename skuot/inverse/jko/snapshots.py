@@ -3,16 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from skuot._sample import Sample, effective_size
+from skuot._sample import Sample, effective_size, inliers
 from skuot._typing import Array
 
 MOST_SCORED_POINTS = 4000
-# A point is stray if it is this many times farther out than nine tenths of the mass,
-# and has fewer than this many others near it.
-_FAR, _COMPANY = 4.0, 8
-_MOST_STRAYS = 2000
+# A lineage has more points than this.
+_COMPANY = 8
 
 
 def count_observations(weights: Array) -> float:
@@ -50,21 +49,14 @@ def thinned(weights: Array, most: int) -> Part:
 
 
 def find_strays(sample: Sample) -> Array:
-    """The points that lie alone, far from all the rest."""
-    x, weights = sample.points, sample.weights
-    if len(x) <= _COMPANY:
-        return np.empty(0, np.int64)
-    inner = np.ones(len(x), bool)
-    for _ in range(3):
-        centre = np.average(x[inner], axis=0, weights=weights[inner])
-        radii = np.linalg.norm(x - centre, axis=1)
-        radius = np.quantile(radii, 0.9, weights=weights, method="inverted_cdf")
-        radius = max(radius, np.median(radii))
-        inner = radii <= radius
-    far = np.flatnonzero(radii > _FAR * radius)
-    far = far[np.argsort(-radii[far])[:_MOST_STRAYS]]
-    company = (cdist(x[far], x[far]) < _FAR * radius / 2).sum(axis=1)
-    return far[company <= _COMPANY]
+    """The outliers that are too few together to be a lineage."""
+    x, inner = sample.points, inliers(sample.points, sample.weights)
+    far = np.flatnonzero(~inner)
+    if not len(far):
+        return far
+    reach = np.linalg.norm(x[inner] - x[inner].mean(axis=0), axis=1).max()
+    distances = KDTree(x[far]).query(x[far], [_COMPANY + 1])[0][:, 0]
+    return far[distances > reach]
 
 
 def without_strays(sample: Sample) -> Sample:

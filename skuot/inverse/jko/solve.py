@@ -318,7 +318,8 @@ class Search:
         the data are dense.
         """
         error = self._probes.gap_error
-        if self.trial(option).gap <= 1 + 2 * error:
+        # A gap goes as the density to the power -1 / d.
+        if self.trial(option).gap <= 1 + max(2 * error, 0.25 / len(self._centre)):
             return
         freer = [
             min(path, key=lambda o: abs(o.guess.freedom - 2 * option.guess.freedom))
