@@ -55,7 +55,7 @@ def left_out():
             start, span = X[time == gap - 1], [gap - 1, gap]
             moved, masses = model.trajectory(start, span)[1], model.mass(start, span)[1]
             found.append(distance(moved, X[time == gap], masses))
-        print(name, np.round(found, 3), f"mean {np.mean(found):.3f}", flush=True)
+        print(name, np.round(found, 3), f"mean {np.mean(found):.4f}", flush=True)
 
 
 def tree(seed, d=10, scatter=0.12):
@@ -90,7 +90,7 @@ def growth():
     """With a flat prior, on the steps that have no fork, and then on all."""
     for scatter in 0.12, 0.25, 0.4:
         rows = []
-        for seed in range(10, 15):
+        for seed in range(20, 30):
             X, time, truth, kind = tree(seed, scatter=scatter)
             model = TimeCourseUOT(use_counts=True).fit(X, time)
             parts = np.isin(time, [0, 2, 3]), time < 4
@@ -123,10 +123,10 @@ def peer(n=3000, epsilon=0.1, tau=0.95):
         {"time": cells.time, "type": cells.cell_type},
         index=np.arange(5 * n).astype(str),
     )
-    data = AnnData(obs=labels.astype("category"), obsm={"X": cells.data})
+    data = AnnData(cells.data, labels.astype("category"), obsm={"pca": cells.data})
 
     def theirs():
-        problem = TemporalProblem(data).prepare("time", joint_attr="X")
+        problem = TemporalProblem(data).prepare("time", joint_attr="pca")
         problem = problem.solve(epsilon=epsilon, tau_a=tau, scale_cost=1.0)
         return problem.cell_transition(
             1.0, 4.0, "type", "type", forward=True, key_added=None
@@ -138,7 +138,7 @@ def peer(n=3000, epsilon=0.1, tau=0.95):
 
     # Its cost is twice ours, and its tau is rho / (rho + epsilon).
     matched = SinkhornUOT(
-        epsilon / 2, rho=(epsilon / 2 * tau / (1 - tau), np.inf), tol=1e-3
+        epsilon / 2, rho=(epsilon / 2 * tau / (1 - tau), np.inf), debias=False, tol=1e-3
     )
     calls = {
         "moscot": theirs,

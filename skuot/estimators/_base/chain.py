@@ -21,11 +21,12 @@ from skuot.inverse.metric import moments
 from skuot.pairwise import nearest
 
 # Tried against 1: ε in units of the usual one, and rho of a lineage's total variance.
-_GRID = {"epsilon": (0.3,), "rho": (0.25, 4.0)}
+# A smaller rho adds false growth, to which W1 is blind.
+_GRID = {"epsilon": (0.3,), "rho": (4.0,)}
 _CLEARLY = 0.97
 _TUNING_POINTS, _FEWEST_POINTS = 600, 40
 _ROUGH = 1e-3
-_SHIFT_ROUNDS = 4
+_SHIFT_ROUNDS = 3
 
 
 @dataclass(frozen=True)

@@ -132,4 +132,6 @@ def default_epsilon(samples: list[Sample], lineages: Lineages) -> float:
         within = np.dot(*lineage_variances(earlier, later, pairs))
         variances.append(within or moments(later)[1].mean())
     n = np.mean([count_observations(sample.weights) for sample in samples])
-    return float(np.mean(variances) * np.clip(d / 4 * n ** (-2 / (d + 4)), 0.02, 1.0))
+    # x·y varies by √d variances, and a far smaller ε leaves each point one partner.
+    factor = np.clip(d / 4 * n ** (-2 / (d + 4)), 0.02, np.sqrt(d) / 1.5)
+    return float(np.mean(variances) * factor)

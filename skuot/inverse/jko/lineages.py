@@ -13,7 +13,6 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from skuot._sample import Sample
@@ -74,8 +73,9 @@ def _partitions(x: Array, weights: Array) -> Iterator[Array]:
     if n < 2 * (fewest + 1):
         return
     counts = [k for k in _NEIGHBOURS if n / 80 < k <= n / 6] or [fewest]
-    distances, neighbours = KDTree(x).query(x, counts[-1] + 1)
-    logs = np.log(np.maximum(distances, 1e-12 * np.abs(x).max()))
+    norms = half_squared_norm(x)
+    neighbours, scores = top_k(x, x, -norms, counts[-1] + 1)
+    logs = np.log(np.maximum(norms[:, None] - scores, 1e-14 * norms.max())) / 2
     for k in counts:
         # The dimension that the points fill, from how their neighbours' distances grow.
         dimension = 1 / max((logs[:, k, None] - logs[:, 1:k]).mean(), 1 / x.shape[1])
