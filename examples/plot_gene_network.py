@@ -3,8 +3,9 @@ A potential with its growth
 ===========================
 
 In this simulated gene network one group of cells rests, while the other moves and
-multiplies. Empty space separates them, so the change in their shares is read as growth,
-and no cell is sent across the gap.
+multiplies. Empty space separates them, so the change in their shares is read as growth.
+The potential is known only where later snapshots lie, so a few first cells, at the
+lower right, slide to the wrong group. ``time_varying=True`` follows them better.
 """
 
 import matplotlib.pyplot as plt

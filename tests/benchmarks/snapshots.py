@@ -6,7 +6,7 @@ from sklearn.model_selection import train_test_split
 
 from skuot import datasets
 
-# Each loader, and how many splits to average. The gene network's figure is the noisiest.
+# Each loader, and how many splits to average. The gene network is the noisiest.
 REAL = {
     "gene network": ("fetch_gene_network", 20),
     "EMT": ("fetch_emt", 5),
@@ -34,7 +34,7 @@ def from_first(model, X, time):
 
 
 def report_held_out(model, name):
-    """Fit 60% of each snapshot. The floor is the distance from those cells to the rest."""
+    """Fit 60% of each snapshot. The floor is the W1 from those cells to the rest."""
     rows, (cells, times) = [], load(name)
     for seed in range(REAL[name][1]):
         X, test, time, when = train_test_split(
@@ -60,7 +60,8 @@ def report_held_out(model, name):
         )
     first, step, floor, spread = np.mean(rows, axis=0)
     print(
-        f"{name}: from the first time {first:.3f} ± {np.std(rows, axis=0)[0]:.3f}, one step "
-        f"{step:.3f}, floor {floor:.3f}, last spread over the cells' {spread:.2f}",
+        f"{name}: from the first time {first:.3f} ± {np.std(rows, axis=0)[0]:.3f}, "
+        f"one step {step:.3f}, floor {floor:.3f}, "
+        f"last spread over the cells' {spread:.2f}",
         flush=True,
     )

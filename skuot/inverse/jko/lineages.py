@@ -139,7 +139,7 @@ def link(earlier: Groups, later: Groups) -> tuple[Groups, Groups]:
 def _rejoined(
     ends: tuple[Groups, Groups], sizes: Sequence[float]
 ) -> tuple[Groups, Groups]:
-    """With lineages that touch and grow alike made one: a cut hides how mass crosses."""
+    """Join lineages that touch and grow alike: a cut hides how mass crosses it."""
     count = ends[0].labels.max() + 1
     if count == 1:
         return ends
