@@ -12,6 +12,7 @@ from skuot.estimators.semi_dual import SemiDualUOT
 from skuot.estimators.semi_dual_cv import SemiDualUOTCV
 from skuot.estimators.sinkhorn import SinkhornUOT
 from skuot.estimators.ssnb import SSNB
+from skuot.estimators.time_course import TimeCourseUOT
 from skuot.inverse.comparison import compare_models
 
 __version__ = version("skuot")
@@ -25,6 +26,7 @@ __all__ = [
     "SemiDualUOT",
     "SemiDualUOTCV",
     "SinkhornUOT",
+    "TimeCourseUOT",
     "compare_models",
     "inverse_ot_path",
 ]

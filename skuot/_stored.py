@@ -12,6 +12,7 @@ from typing import Any
 
 from skuot import divergences, penalties, plans
 from skuot._sample import Sample
+from skuot.estimators._base.chain import Link
 from skuot.estimators._base.gravity import FittedGravity
 from skuot.estimators._base.stored_gravity import Record
 from skuot.estimators._input.columns import Encoding
@@ -25,10 +26,13 @@ from skuot.estimators.semi_dual import SemiDualUOT
 from skuot.estimators.semi_dual_cv import SemiDualUOTCV
 from skuot.estimators.sinkhorn import SinkhornUOT
 from skuot.estimators.ssnb import SSNB
+from skuot.estimators.time_course import TimeCourseUOT
 from skuot.inverse.comparison import Comparison
 from skuot.inverse.estimates import Estimates
 from skuot.inverse.gravity.fitted import Barrier, FittedFlows
 from skuot.inverse.gravity.observations import Observations
+from skuot.inverse.jko.custom import CustomTerms
+from skuot.inverse.jko.lineages import Growth
 from skuot.inverse.jko.potential import Landscape, Terms
 from skuot.inverse.matching import bases
 from skuot.inverse.matching.extended import ChooSiow, Extended
@@ -113,7 +117,11 @@ CLASSES: dict[str, type] = {
     "Summary": Summary,
     # Populations in time
     "InverseJKO": InverseJKO,
+    "TimeCourseUOT": TimeCourseUOT,
+    "CustomTerms": CustomTerms,
+    "Growth": Growth,
     "Landscape": Landscape,
+    "Link": Link,
     "Terms": Terms,
 }
 

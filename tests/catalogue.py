@@ -22,6 +22,7 @@ from skuot import (
     SemiDualUOT,
     SemiDualUOTCV,
     SinkhornUOT,
+    TimeCourseUOT,
 )
 
 
@@ -133,9 +134,26 @@ def flow_calls(model, X, y):
     return {
         **{
             name: partial(getattr(model, name), X, start)
-            for name in ("transform", "potential", "potential_gradient")
+            for name in ("transform", "potential", "potential_gradient", "growth_rate")
         },
         "trajectory": partial(model.trajectory, X),
+        "mass": partial(model.mass, X),
+        "score": partial(model.score, X, y),
+    }
+
+
+def course_calls(model, X, y):
+    """Values on the fitted cells are made and summed so that their order is moot."""
+    (first, second), last = model.times_[:2], model.times_[-1]
+    rates, ones = model.growth_, np.ones(len(model.growth_))
+    fast = rates > rates.min() + 0.37 * np.ptp(rates)
+    return {
+        "mass": lambda: model.mass(X)[-1],
+        "trajectory": partial(model.trajectory, X, [first, (first + second) / 2, last]),
+        "pull": partial(model.pull, np.exp(-np.abs(rates)), first, last, X),
+        "push": lambda: np.sort(model.push(ones + fast, first, last)),
+        "ancestors": lambda: np.sort(model.ancestors(ones, first, last)),
+        "transitions": lambda: model.transitions(fast, first, last).to_numpy(),
         "score": partial(model.score, X, y),
     }
 
@@ -152,6 +170,7 @@ MAP = Family(draw_samples, map_calls)
 MATCHING = Family(draw_matches, matching_calls)
 GRAVITY = Family(draw_flows, gravity_calls, labels=2)
 FLOW = Family(draw_snapshots, flow_calls)
+COURSE = Family(draw_snapshots, course_calls)
 
 
 @dataclass(frozen=True)
@@ -239,5 +258,15 @@ ENTRIES = [
     Entry("jko", FLOW, InverseJKO(), 1000, "rotation", 1e-3),
     Entry("jko-varying", FLOW, InverseJKO(time_varying=True), 1000, "rotation", 1e-3),
     Entry("jko-quadratic", FLOW, InverseJKO(0, basis="quadratic"), 1000, "", 1e-3),
+    Entry("jko-custom", FLOW, InverseJKO(basis=np.square), 1000, "rotation", 1e-3),
+    Entry(
+        "jko-diffusion",
+        FLOW,
+        InverseJKO(basis="quadratic", diffusion="auto"),
+        1000,
+        "rotation scale",
+        1e-3,
+    ),
+    Entry("course", COURSE, TimeCourseUOT(), 1000, "", 1e-3),
 ]
 BY_NAME = {entry.name: entry for entry in ENTRIES}

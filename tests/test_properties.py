@@ -18,9 +18,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 import skuot
-from tests.catalogue import BY_NAME, ENTRIES, FLOW, GRAVITY, MAP, MATCHING, Data
+from tests.catalogue import BY_NAME, COURSE, ENTRIES, FLOW, GRAVITY, MAP, MATCHING, Data
 
-SIZES = {MAP: 25, MATCHING: 60, GRAVITY: 49, FLOW: 90}
+SIZES = {MAP: 25, MATCHING: 60, GRAVITY: 49, FLOW: 90, COURSE: 90}
 WITHOUT_DATA = {
     "plan_ @",
     "summary",
@@ -28,6 +28,9 @@ WITHOUT_DATA = {
     "rank_test",
     "wald_test",
     "linear_combination",
+    "push",
+    "ancestors",
+    "transitions",
 }
 
 

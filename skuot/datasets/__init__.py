@@ -10,7 +10,10 @@ from skuot.datasets.matches import (
 from skuot.datasets.shapes import fetch_shapes
 from skuot.datasets.snapshots import (
     fetch_embryoid,
+    fetch_emt,
+    fetch_gene_network,
     fetch_haematopoiesis,
+    make_branching,
     make_gradient_flow,
 )
 from skuot.datasets.trade import fetch_trade, fetch_trade_agreements
@@ -18,12 +21,15 @@ from skuot.datasets.trade import fetch_trade, fetch_trade_agreements
 __all__ = [
     "fetch_cytometry",
     "fetch_embryoid",
+    "fetch_emt",
+    "fetch_gene_network",
     "fetch_haematopoiesis",
     "fetch_marriage",
     "fetch_marriage_by_age",
     "fetch_shapes",
     "fetch_trade",
     "fetch_trade_agreements",
+    "make_branching",
     "make_cone_transport",
     "make_gaussian_matches",
     "make_gradient_flow",

@@ -6,7 +6,7 @@ in the optimality conditions, computed from what a fit publishes.
 
 import numpy as np
 
-from tests.catalogue import FLOW, GRAVITY, MAP, MATCHING
+from tests.catalogue import COURSE, FLOW, GRAVITY, MAP, MATCHING
 
 
 def cloud(n, d, rng):
@@ -149,8 +149,9 @@ def pose_flow(model, rng):
     X, step = cloud(sizes.sum(), d, rng), np.repeat(np.arange(len(sizes)), sizes)
     X = X * rng.choice([0.3, 0.8, 1, 1.5]) ** step[:, None]
     X += rng.choice([0, 0.3, 5]) * step[:, None]
-    model.set_params(time_varying=bool(rng.integers(2)), n_centres=40)
-    if model.alpha:
+    if hasattr(model, "time_varying"):
+        model.set_params(time_varying=bool(rng.integers(2)), n_centres=40)
+    if getattr(model, "alpha", 0):
         model.set_params(penalty=str(rng.choice(["ridge", "ridge", "l1"])))
     scale, origin = units(rng)
     return scale * X + origin, times[step], {"sample_weight": weights(len(X), rng)}
@@ -158,10 +159,23 @@ def pose_flow(model, rng):
 
 def flow_error(model, X, y, sample_weight):
     """A proximal step must end where the potential's gradient says it came from."""
+    if model.diffusion:  # That step is several, with noise between them.
+        return 0.0
     (start, stop), before = model.times_[:2], X[y == model.times_[0]]
     after = model.transform(before, start)
     miss = after + (stop - start) * model.potential_gradient(after, start) - before
     return np.abs(miss).max() / np.ptp(X, axis=0).max()
+
+
+def course_error(model, X, y, sample_weight):
+    """The first cells' descendants must be the last snapshot, less any stray cells."""
+    first, last = model.times_[[0, -1]]
+    shares = np.ones(len(X)) if sample_weight is None else sample_weight
+    found = model.push(shares, first, last)
+    wanted = np.where(found > 0, shares[y == last], 0)
+    if (wanted != shares[y == last]).sum() > 0.2 * len(wanted):
+        wanted = shares[y == last]
+    return np.abs(found / found.sum() - wanted / wanted.sum()).sum()
 
 
 PROBLEMS = {
@@ -169,4 +183,5 @@ PROBLEMS = {
     MATCHING: (pose_matching, matching_error),
     GRAVITY: (pose_gravity, gravity_error),
     FLOW: (pose_flow, flow_error),
+    COURSE: (pose_flow, course_error),
 }

@@ -129,7 +129,7 @@ def refund(divergence: Divergence, excess: Array, cost: float) -> Array:
 def _shortfall(
     source: Side, potential: Potential, epsilon: float, total: float, device: str
 ) -> float:
-    """The refund at which the source would send about ``total``; 0 if it does already."""
+    """The refund at which the source would send about ``total``, if it sends less."""
     excess, penalty = (
         potential.value(source.points, device) - source.offsets,
         source.divergence,
