@@ -318,25 +318,22 @@ class SemiDualUOT(ConvexMap):
                 self.epsilon_ or unit * cast(Any, solution.potential).function.epsilon
             )
             return solution, tol
-        rough, error = RoughFit.of(problem), 0.0
-        tol = self._tolerance(sampling_tolerance(problem))
-        if self.model == "network":
-            seed = check_random_state(self.random_state).randint(2**31 - 1)
-            potential, error = solve_network(
-                problem,
-                rough,
-                strong_convexity,
-                self.n_components or 32,
-                tol,
-                progress,
-                seed,
-            )
-            if potential:
-                return conclude(problem, potential, rough, error), tol
-        else:
+        rough, tol = RoughFit.of(problem), self._tolerance(sampling_tolerance(problem))
+        linear, moves = solve_linear(problem, rough, strong_convexity, frame.identity)
+        if self.model == "linear":
             progress.record(0.0)
-        solution = solve_linear(problem, rough, strong_convexity, frame.identity)
-        return replace(solution, error=error), tol
+            return conclude(problem, linear, rough, 0.0), tol
+        network, error = solve_network(
+            problem,
+            rough,
+            strong_convexity,
+            self.n_components or 32,
+            tol,
+            progress,
+            seed=check_random_state(self.random_state).randint(2**31 - 1),
+            sceptical=not moves,
+        )
+        return conclude(problem, network or linear, rough, error), tol
 
     @property
     def history_(self) -> Array:

@@ -107,8 +107,8 @@ def stretch_between(source: Array, target: Array) -> tuple[Array, Array]:
 
 def gaussian_map(
     x: Array, a: Array, y: Array, b: Array, ridge: float = _RIDGE
-) -> tuple[Array, Array, Quadratic]:
-    """Means m, n and the matrix A of the map x -> n + A (x - m) between Gaussians.
+) -> LinearMap:
+    """The map between Gaussians of these samples' means and covariances.
 
     ``ridge`` is the share of its mean variance that each sample gains in any direction.
     """
@@ -126,4 +126,4 @@ def gaussian_map(
     rest = float(target_flat / source_flat)
     values = np.maximum(values, 1e-6 * rest)
     axes = axes if span is None else span @ axes
-    return source_mean, target_mean, Quadratic(axes, values, rest)
+    return LinearMap(source_mean, target_mean, Quadratic(axes, values, rest))

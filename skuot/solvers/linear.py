@@ -9,9 +9,7 @@ from skuot.potentials.parametric import Linear, Parametric
 from skuot.potentials.quadratic import LinearMap
 from skuot.solvers.entropic.reweighting import RoughFit
 from skuot.solvers.gaussian import shrunk_gaussian_map
-from skuot.solvers.parametric import conclude
 from skuot.solvers.problem import Problem, Side
-from skuot.solvers.solution import Solution
 
 # The p-values at which the map starts to move points, and moves them all the way.
 _LEVELS = np.array([0.05, 0.002])
@@ -23,8 +21,11 @@ _FEWEST_POINTS, _MOST_ROWS = 8, 2000
 
 def solve_linear(
     problem: Problem, rough: RoughFit, strong_convexity: float, identity: LinearMap
-) -> Solution:
-    """``identity`` is the map that leaves the caller's points where they are."""
+) -> tuple[Parametric, bool]:
+    """The potential, and whether it moves points at all.
+
+    ``identity`` is the map that leaves the caller's points where they are.
+    """
     source, target = problem.matched(rough.sent, rough.received)
     linear = shrunk_gaussian_map(source, target)
     share = _evidence(source, target, linear, identity)
@@ -35,9 +36,7 @@ def solve_linear(
     stretch = matrix.clip(strong_convexity)
     tilt += (matrix(linear.source_mean[None]) - stretch(linear.source_mean[None]))[0]
     function = Linear(stretch.affine(1.0, -strong_convexity), tilt)
-    return conclude(
-        problem, Parametric(strong_convexity, function, stretch), rough, 0.0
-    )
+    return Parametric(strong_convexity, function, stretch), share > 0
 
 
 def _evidence(

@@ -15,7 +15,7 @@ from skuot.solvers.marginals import SemiDualTerms
 from skuot.solvers.problem import Problem, Side
 from skuot.solvers.solution import MassCeiling, Solution, require_mass
 
-_STEEPEST, _ENOUGH_POINTS = 1e4, 2000
+STEEPEST, _ENOUGH_POINTS = 1e4, 2000
 _DECILES = np.arange(1, 10) / 10
 
 
@@ -23,7 +23,7 @@ def first_stretch(source: Side, target: Side, least: float) -> LinearMap:
     """The linear map, as a start: no stretch is below ``least``."""
     linear = shrunk_gaussian_map(source, target)
     # Nearly all the weight on one source would stretch the others without limit.
-    return linear._replace(matrix=linear.matrix.clip(least, _STEEPEST))
+    return linear._replace(matrix=linear.matrix.clip(least, STEEPEST))
 
 
 def least_stretch(problem: Problem) -> float:

@@ -121,6 +121,4 @@ def _gaussian(source: Side, target: Side) -> LinearMap:
     size = min(effective_size(source.weights), effective_size(target.weights))
     if size < _POINTS_PER_COLUMN * source.points.shape[1]:
         return shrunk_gaussian_map(source, target)
-    return LinearMap(
-        *gaussian_map(source.points, source.weights, target.points, target.weights)
-    )
+    return gaussian_map(source.points, source.weights, target.points, target.weights)

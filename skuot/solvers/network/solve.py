@@ -30,6 +30,8 @@ _FEW_FOLDS, _MANY_FOLDS, _SMALL = 4, 8, 4000
 _FIRST_CHECK, _FEWEST_STEPS = 16, (250, 2000)
 # In standard errors: how far kinks are rounded, and what gain shows that a map bends.
 _ROUNDING, _SIGNIFICANT = 2.0, 1.3
+# From this many points, a bend in spite of equal means and spreads would show by more.
+_AMPLE, _STRIKING = 200, 2.4
 
 
 def sampling_tolerance(problem: Problem) -> float:
@@ -95,7 +97,7 @@ def _train(
 
 
 def _stop_early(
-    trainers: list[NetworkTrainer], tol: float, progress: Progress
+    trainers: list[NetworkTrainer], tol: float, progress: Progress, sceptical: bool
 ) -> tuple[list[Layers], float]:
     """The best networks, and the held-out gain over the last half of the steps.
 
@@ -125,7 +127,10 @@ def _stop_early(
         if steps >= fewest:
             gain = progress.history[-1] = (lowest[-3] - lowest[-1]) / len(trainers)
     # If the map is linear, the networks can only have added noise.
-    errors = standard_errors(_SIGNIFICANT, min(f.side.size for f in trainers[0].folds))
+    size = min(fold.side.size for fold in trainers[0].folds)
+    errors = standard_errors(
+        _STRIKING if sceptical and size >= _AMPLE else _SIGNIFICANT, size
+    )
     nonlinear = linear.value - best.value > errors * best.noise(linear)
     return members if nonlinear else [], gain
 
@@ -148,11 +153,15 @@ def solve_network(
     groups: int,
     tol: float,
     progress: Progress,
+    *,
     seed: int,
+    sceptical: bool,
 ) -> tuple[Parametric | None, float]:
     """The potential, unless the linear map is as good, and the error.
 
-    That is the held-out semi-dual's fall over the last half of the steps.
+    That is the held-out semi-dual's fall over the last half of the steps. Be
+    ``sceptical`` if the samples' means and spreads agree: they are then likely of one
+    law.
     """
     kept = problem.source.relevant(rough.sent), problem.target.relevant(rough.received)
     problem, masses = (
@@ -179,7 +188,7 @@ def solve_network(
             source_folds, target_folds, rng.spawn(count), strict=True
         )
     ]
-    members, gain = _stop_early(trainers, tol, progress)
+    members, gain = _stop_early(trainers, tol, progress, sceptical)
     if not members:
         return None, gain
     for layers in members:

@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from skuot._sample import effective_size
 from skuot._typing import Array
 from skuot.divergences import KullbackLeibler
 from skuot.potentials.parametric import Parametric
-from skuot.potentials.quadratic import FLAT
+from skuot.potentials.quadratic import FLAT, Quadratic, gaussian_map
 from skuot.potentials.radial import Radial
 from skuot.solvers.entropic.reweighting import shares_at
 from skuot.solvers.marginals import SemiDualTerms
-from skuot.solvers.parametric import find_duals, first_stretch
+from skuot.solvers.parametric import STEEPEST, find_duals
 from skuot.solvers.problem import Problem, Side
 from skuot.solvers.radial.semidefinite import fold, fold_twice, unfold
 
@@ -35,6 +36,15 @@ def _stiffness(side: Side, dual: Array) -> Array:
     if isinstance(penalty, KullbackLeibler):  # Its mass may overflow.
         return np.full_like(dual, 1 / penalty.rho)
     return penalty.curvature(dual) * np.exp(-np.maximum(penalty.log_ratio(dual), -50))
+
+
+def _gaussian_stretch(problem: Problem) -> Quadratic:
+    """Not shrunk, since it is then the optimum without cones."""
+    (x, a), (y, b) = ((s.points, s.weights) for s in (problem.source, problem.target))
+    if len(y) == 1 < len(x):  # The map is constant, but the matrix must be invertible.
+        return Quadratic.zero(x.shape[1]).affine(0.0, 1e-3)
+    ridge = 1e-3 * min(2 * x.shape[1] / effective_size(a, b), 1) ** 4
+    return gaussian_map(x, a, y, b, ridge).matrix
 
 
 class Iterate(NamedTuple):
@@ -55,7 +65,7 @@ class RadialObjective:
         self.strong_convexity = strong_convexity
         self.centres, self.epsilon = centres, epsilon
         source, (count, d) = problem.source, centres.shape
-        self.stretch = first_stretch(source, problem.target, strong_convexity).matrix
+        self.stretch = _gaussian_stretch(problem).clip(strong_convexity, STEEPEST)
         matrix = self.stretch.affine(1.0, -strong_convexity)(np.eye(d))[
             np.triu_indices(d)
         ]
