@@ -16,7 +16,10 @@ from skuot import SemiDualUOT, SinkhornUOT
 def main(kind, n, d, device="cpu", tol=1e-6):
     n, d = int(n), int(d)
     X, Y = mixtures(n + n // 10, d)
-    estimator = {"sinkhorn": SinkhornUOT, "smoothed": SemiDualUOT}[kind]
+    estimator = {
+        "sinkhorn": partial(SinkhornUOT, debias=False),
+        "smoothed": SemiDualUOT,
+    }[kind]
     model = estimator(epsilon=0.05 * mean_cost(X, Y), tol=float(tol), device=device)
     model.fit(X[:1600], Y[:1600]).score(X[:1600], Y[:1600])
     model.transform(X[:16])

@@ -27,7 +27,7 @@ from skuot.solvers.problem import Problem, Side
 
 # Small samples gain most from more folds, and can afford them.
 _FEW_FOLDS, _MANY_FOLDS, _SMALL = 4, 8, 4000
-_FIRST_CHECK, _FEWEST_STEPS = 16, (250, 2000)
+_FIRST_CHECK, _FEWEST_STEPS = 16, (250, 5000)
 # In standard errors: how far kinks are rounded, and what gain shows that a map bends.
 _ROUNDING, _SIGNIFICANT = 2.0, 1.3
 # From this many points, a bend in spite of equal means and spreads would show by more.
@@ -106,7 +106,7 @@ def _stop_early(
     best, members = _check(trainers)
     linear = best
     lowest, steps, goal, gain = [best.value], 0, float(_FIRST_CHECK), np.inf
-    fewest = np.clip(trainers[0].count / 5, *_FEWEST_STEPS)
+    fewest = np.clip(trainers[0].count / 2, *_FEWEST_STEPS)
     # Ctrl-C is heard between bursts of steps.
     work = trainers[0].adam.weights.size * trainers[0].batch
     burst = int(np.clip(5e8 / work, 1, 40))
