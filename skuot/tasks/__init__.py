@@ -1,0 +1,1 @@
+"""What the task estimators fit around their transport."""
