@@ -30,7 +30,7 @@ def fetch_cell_lines(*, data_home: str | os.PathLike[str] | None = None) -> Bunc
     """Load three batches of two cell lines: Jurkat, 293T, and half of each.
 
     The data are as shipped with Harmony (Korsunsky et al. 2019) under the GPL-3.
-    Reading them needs the ``datasets`` extra.
+    Reading them needs the ``data`` extra.
 
     Parameters
     ----------
@@ -63,7 +63,7 @@ def fetch_blood_cells(*, data_home: str | os.PathLike[str] | None = None) -> Bun
     """Load gene counts of control and of interferon-stimulated blood cells.
 
     The data are from Kang et al. (2018), as shipped with Harmony (Korsunsky et al.
-    2019) under the GPL-3. Reading them needs the ``datasets`` extra.
+    2019) under the GPL-3. Reading them needs the ``data`` extra.
 
     Parameters
     ----------

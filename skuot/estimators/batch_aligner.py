@@ -23,6 +23,7 @@ from skuot.estimators._base.map import BaseMap, in_batches
 from skuot.estimators._input.labels import read_batches, read_rows
 from skuot.estimators.sinkhorn import SinkhornUOT
 from skuot.tasks.barycentre import balanced_barycentre, match_clusters
+from skuot.tasks.quantiles import match_quantiles
 from skuot.tasks.translation import shuffled
 
 _EPSILON, _RHO = 0.05, 0.05
@@ -155,21 +156,32 @@ class BatchAligner(OneToOneFeatureMixin, TransformerMixin, Estimator):
         batches = [self._standard(batch) for batch in (batches if balanced else kept)]
         self._matching = None
         if balanced:
-            self._maps = self._fit_maps(batches, transport)
+            self._steps = self._fit_balanced(batches, transport)
         else:
             self._matching = match_clusters(batches, transport, self.n_rounds, rng)
-            self._maps = list(self._matching.effects)
+            self._steps = [[effect] for effect in self._matching.effects]
         return self
 
-    def _fit_maps(self, batches: list[Array], transport: BaseMap) -> list[Any]:
-        if self._reference is None:
+    def _fit_balanced(self, batches: list[Array], transport: BaseMap) -> list[list]:
+        """For each batch, a map and then its columns' quantiles."""
+        reference = 0 if len(batches) == 1 else self._reference
+        if reference is None:
             n_rounds = min(self.n_rounds, _BALANCED_ROUNDS)
             target = balanced_barycentre(batches, transport, n_rounds)
         else:
-            target = batches[self._reference]
-        return [
-            None if k == self._reference else clone(transport).fit(rows, target)
+            target = batches[reference]
+        maps = {
+            k: clone(transport).fit(rows, target)
             for k, rows in enumerate(batches)
+            if k != reference
+        }
+        moved = [
+            maps[k].transform(rows) if k in maps else rows
+            for k, rows in enumerate(batches)
+        ]
+        return [
+            [maps[k], quantiles] if k in maps else []
+            for k, quantiles in enumerate(match_quantiles(moved, reference))
         ]
 
     def _standard(self, rows: Array) -> Array:
@@ -197,10 +209,10 @@ class BatchAligner(OneToOneFeatureMixin, TransformerMixin, Estimator):
         if start == end:
             return rows
         x = self._standard(rows)
-        if start is not None and self._maps[start] is not None:
-            x = self._maps[start].transform(x)
-        if end is not None and self._maps[end] is not None:
-            x = self._maps[end].inverse_transform(x)
+        for step in [] if start is None else self._steps[start]:
+            x = step.transform(x)
+        for step in [] if end is None else self._steps[end][::-1]:
+            x = step.inverse_transform(x)
         return self._mean + self._scale * x
 
     def _by_batch(
@@ -289,14 +301,14 @@ class BatchAligner(OneToOneFeatureMixin, TransformerMixin, Estimator):
         -------
         ndarray of shape (n_samples,)
             About 1/2 for a type that is twice as common in its batch, and 0 for one
-            that the reference lacks. It is at most 1, and 1 if ``transport`` is balanced.
+            that the reference lacks. At most 1, and 1 if ``transport`` is balanced.
         """
         rows = self._read(X)
 
         def mass(k: int, x: Array) -> Array:
             if self._matching is None:
                 return np.ones(len(x))
-            aligned = self._maps[k].transform(self._standard(x))
+            aligned = self._matching.effects[k].transform(self._standard(x))
             return self._matching.overlap(aligned, k, self._reference)
 
         return self._by_batch(mass, X, rows, batch, np.empty(len(rows)))
@@ -316,7 +328,7 @@ class BatchAligner(OneToOneFeatureMixin, TransformerMixin, Estimator):
         Returns
         -------
         float
-            At most 0, and higher is better.
+            Higher is better, and about 0 is the best.
         """
         rows, samples = self._read(X), {}
         for k, index in self._groups(read_batches(X, y, len(rows), "y")):
@@ -335,17 +347,23 @@ class BatchAligner(OneToOneFeatureMixin, TransformerMixin, Estimator):
                 else np.ones(len(samples[k]))
                 for k, other in (pair, pair[::-1])
             ]
-            signed = np.r_[
-                weights[0] / weights[0].sum(), -weights[1] / weights[1].sum()
-            ]
-            points = np.vstack([samples[k] for k in pair])
-            distances.append(-signed @ euclidean_distances(points) @ signed)
+            distances.append(_energy_distance([samples[k] for k in pair], weights))
             overlaps.append(weights[0].mean())
         spread = np.sqrt(np.vstack(list(samples.values())).var(axis=0).sum()) or 1.0
-        return -max(float(np.average(distances, weights=overlaps) / spread), 0.0)
+        return -float(np.average(distances, weights=overlaps) / spread)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _energy_distance(samples: list[Array], weights: list[Array]) -> float:
+    """Without each row's pair with itself, which would favour even weights."""
+    (x, y), (a, b) = samples, (w / w.sum() for w in weights)
+    within = (
+        w @ euclidean_distances(rows) @ w / max(1 - w @ w, 1e-12)
+        for rows, w in ((x, a), (y, b))
+    )
+    return 2 * a @ euclidean_distances(x, y) @ b - sum(within)

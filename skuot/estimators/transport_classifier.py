@@ -22,7 +22,8 @@ from skuot.estimators.sinkhorn import SinkhornUOT
 from skuot.tasks.cross_fitting import CrossFitLearner
 from skuot.tasks.kernel_ridge import KernelLearner
 from skuot.tasks.labelling import Labelling, class_weights
-from skuot.tasks.translation import domain_shift, shuffled
+from skuot.tasks.similarity import find_similarity
+from skuot.tasks.translation import shuffled
 
 _EPSILON, _RHO = 0.4, 0.25
 _SHARPNESS = 50
@@ -68,6 +69,8 @@ class TransportClassifier(ClassifierMixin, Estimator):
         the source's shares.
     shift_ : ndarray of shape (n_features,)
         The translation from the source to the target, which is removed first.
+    scale_ : float
+        The factor that goes with it: the target is like ``shift_ + scale_ * source``.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -79,7 +82,7 @@ class TransportClassifier(ClassifierMixin, Estimator):
 
     >>> import numpy as np
     >>> from skuot import TransportClassifier
-    >>> noise = np.random.default_rng(0).normal(0, 0.5, (400, 1))
+    >>> noise = np.random.default_rng(0).normal(0, 0.3, (400, 1))
     >>> X = np.repeat([[0], [4], [5], [9]], [100, 100, 150, 50], axis=0) + noise
     >>> y = ["low"] * 100 + ["high"] * 100 + [None] * 200
     >>> classifier = TransportClassifier().fit(X, y)
@@ -139,8 +142,8 @@ class TransportClassifier(ClassifierMixin, Estimator):
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(
-                f"y has only one class, {self.classes_.tolist()[0]!r}, and at least two "
-                "are needed. The label -1 is not a class: it marks the target's rows."
+                f"y has only one class, {self.classes_.tolist()[0]!r}, but needs two. "
+                "The label -1 is not a class: it marks the target's rows."
             )
         self.class_proportions_ = np.bincount(codes) / len(codes)
         self._adapt(rows[known], codes, rows[~known])
@@ -157,13 +160,15 @@ class TransportClassifier(ClassifierMixin, Estimator):
         rng = check_random_state(self.random_state)
         order = shuffled(source, rng)
         source, codes = source[order], codes[order]
-        self.shift_ = np.zeros(source.shape[1])
+        self.shift_, self.scale_ = np.zeros(source.shape[1]), 1.0
         if len(target):
             target = target[shuffled(target, rng)[:_TARGET_ROWS]]
             target = target[inliers(target, np.ones(len(target)))]
             kept = inliers(source, np.ones(len(source)))
-            self.shift_ = domain_shift(source[kept], codes[kept], target, rng)
-            target = target - self.shift_
+            self.shift_, self.scale_ = find_similarity(
+                source[kept], codes[kept], target, rng
+            )
+            target = (target - self.shift_) / self.scale_
         learner: Any = (
             KernelLearner(source, codes, target, rng)
             if self.estimator is None
@@ -187,7 +192,7 @@ class TransportClassifier(ClassifierMixin, Estimator):
         self._labelling = labelling
 
     def _probabilities(self, rows: Array) -> Array:
-        scores = self._base.predict_proba(rows - self.shift_)
+        scores = self._base.predict_proba((rows - self.shift_) / self.scale_)
         if self._labelling is not None:
             return self._labelling(scores)
         if self.estimator is not None:

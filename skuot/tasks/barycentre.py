@@ -73,7 +73,7 @@ def match_clusters(
     sizes = np.array([len(rows) for rows in batches])
     shifts = _shifts(batches, rng)
     moved = [rows - shift for rows, shift in zip(batches, shifts, strict=True)]
-    centres, shares = cluster(_pool(moved, _POOLED_ROWS), _CENTRES, rng)
+    centres, shares, _ = cluster(_pool(moved, _POOLED_ROWS), _CENTRES, rng)
     batches = [rows[:_BATCH_ROWS] for rows in batches]
     moved = [rows[:_BATCH_ROWS] for rows in moved]
     for _ in range(n_rounds):

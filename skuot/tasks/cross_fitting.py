@@ -39,7 +39,9 @@ class CrossFitLearner:
     also learns their mistakes.
     """
 
-    def __init__(self, estimator: Any, source: Array, codes: Array, target: Array):
+    def __init__(
+        self, estimator: Any, source: Array, codes: Array, target: Array
+    ) -> None:
         self._estimator, self._target = estimator, target
         self._source, self._codes = source, codes
         self.base = Committee((clone(estimator).fit(source, codes),))

@@ -13,7 +13,8 @@ from sklearn.utils.extmath import randomized_svd
 from skuot._sample import inliers
 from skuot._typing import Array
 
-_COMPONENTS, _LANDMARKS, _TRIAL_ROWS, _BLOCK = 64, 2500, 600, 4096
+_LEADING, _COMPONENTS = 30, 200
+_LANDMARKS, _TRIAL_ROWS, _BLOCK = 2500, 600, 4096
 _RIDGE, _GAMMA = 0.3, 1.0
 _UNEXPLAINED = 1e-3
 _GAMMAS = (0.5, 2.0, 8.0, 32.0)
@@ -59,10 +60,13 @@ def _choose_kernel(
     rows = np.vstack([source[:_LANDMARKS], target[:_LANDMARKS]])
     rows = rows[inliers(rows, np.ones(len(rows)))]
     mean, scale = rows.mean(axis=0), float(np.sqrt(rows.var(axis=0).sum())) or 1.0
-    width, components = max(_COMPONENTS, 3 * indicators.shape[1]), None
-    if min(rows.shape) > width:
+    components, leading = None, max(_LEADING, 3 * indicators.shape[1])
+    if min(rows.shape) > 2 * leading:
+        width = min(max(_COMPONENTS, 2 * leading), *rows.shape)
         directions = normalize((rows - mean) / scale)
         components = randomized_svd(directions, width, random_state=rng)[2].T
+        # Later components are mostly noise; fading them out beats any cut.
+        components = components / np.hypot(1, np.arange(width) / leading)
     empty, even = np.empty(0), np.full(indicators.shape[1], 1 / indicators.shape[1])
     angular = KernelRidge(mean, scale, components, True, _GAMMA, empty, empty, even)
     wanted = (indicators - indicators.mean(axis=0))[:_TRIAL_ROWS]

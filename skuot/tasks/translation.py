@@ -16,8 +16,6 @@ _BANDWIDTH = 0.05
 _STARTS = 5
 # A longer shift must bring the centres nearer by this much of its extra length.
 _PRICE = 0.4
-_FEWEST_ROWS, _CLASS_ROWS, _TARGET_ROWS, _CLASS_CENTRES = 20, 500, 2000, 60
-_CLEARLY = 0.9
 
 
 class Clusters(NamedTuple):
@@ -25,6 +23,8 @@ class Clusters(NamedTuple):
 
     centres: Array
     shares: Array
+    grain: float = 0.0
+    """The squared length below which the centres show nothing of the sample."""
 
     @property
     def mean(self) -> Array:
@@ -50,7 +50,11 @@ def cluster(rows: Array, most: int, rng: np.random.RandomState) -> Clusters:
         members = np.unique(index)[:, None] == index
         counts = members.sum(axis=1)
         centres = members @ rows / counts[:, None]
-    return Clusters(centres, counts / len(rows))
+    within = ((rows - centres[members.argmax(axis=0)]) ** 2).sum(axis=1).mean()
+    between = cdist(centres, centres, "sqeuclidean")
+    np.fill_diagonal(between, np.inf)
+    grain = min(within, np.median(between.min(axis=1)))
+    return Clusters(centres, counts / len(rows), float(grain))
 
 
 def find_shift(moving: Clusters, fixed: Clusters) -> Array:
@@ -63,7 +67,7 @@ def find_shift(moving: Clusters, fixed: Clusters) -> Array:
     total = max(moving.variance, fixed.variance)
     if not total:
         return apart
-    unit = np.sqrt(_BANDWIDTH * total)
+    unit = np.sqrt(max(_BANDWIDTH * total, moving.grain))
     x, y = (moving.centres - moving.mean) / unit, (fixed.centres - fixed.mean) / unit
     costs = cdist(x, y, "sqeuclidean") / 2
     logits = np.log(np.outer(moving.shares, fixed.shares)) - costs
@@ -86,46 +90,3 @@ def find_shift(moving: Clusters, fixed: Clusters) -> Array:
     return apart + unit * min(
         map(climb, [-apart / unit, 0 * apart, *pairs]), key=misfit
     )
-
-
-def domain_shift(
-    source: Array, codes: Array, target: Array, rng: np.random.RandomState
-) -> Array:
-    """The translation from a labelled sample to another. Rows come shuffled.
-
-    It is zero unless the target clearly misses the source's classes, and the
-    translation clearly mends that.
-    """
-    zero, target = np.zeros(source.shape[1]), target[:_TARGET_ROWS]
-    if len(target) < _FEWEST_ROWS:
-        return zero
-    origin, (classes, counts) = source.mean(axis=0), np.unique_counts(codes)
-    parts = [source[codes == k][:_CLASS_ROWS] - origin for k in classes]
-    most = max(_CLASS_CENTRES // len(parts), 1)
-    sketches = [cluster(rows, most, rng) for rows in parts]
-    centres = np.vstack([sketch.centres for sketch in sketches])
-    shares = [n * sketch.shares for n, sketch in zip(counts, sketches, strict=True)]
-    target = target - origin
-
-    def misses(rows: Array) -> Array:
-        return rows - centres[nearest(rows, centres)]
-
-    def cost(shift: Array) -> float:
-        return (misses(target - shift) ** 2).sum(axis=1).mean()
-
-    def refine(shift: Array) -> Array:
-        for _ in range(_LLOYD_STEPS):
-            shift = shift + misses(target - shift).mean(axis=0)
-        return shift
-
-    own = np.vstack(parts)
-    index, squares = nearest(own, centres), (misses(own) ** 2).sum(axis=1)
-    usual = np.bincount(index, squares, len(centres))
-    usual /= np.maximum(np.bincount(index, minlength=len(centres)), 1)
-    chance = 1 + 3 / np.sqrt(len(target))
-    if _CLEARLY * cost(zero) <= chance * usual[nearest(target, centres)].mean():
-        return zero
-    fixed = Clusters(centres, np.concatenate(shares) / len(source))
-    matched = find_shift(cluster(target, _CLASS_CENTRES, rng), fixed)
-    best = min(map(refine, [matched, target.mean(axis=0)]), key=cost)
-    return best if chance * cost(best) < _CLEARLY * cost(zero) else zero

@@ -3,8 +3,8 @@
 From the repository's root: python -m tests.benchmarks.bench_aligner [part ...]
 
 Mixing is the share of a cell's 30 neighbours from other batches, over that share among
-all cells of its type: 1 is ideal. Structure is the share of its 30 neighbours within its
-batch that it keeps. Purity is the share of its 30 neighbours that have its type.
+all cells of its type: 1 is ideal. Structure is the share of its 30 neighbours within
+its batch that it keeps. Purity is the share of its 30 neighbours that have its type.
 """
 
 import sys

@@ -159,10 +159,13 @@ def digits():
         return rows
 
     images, results = target.reshape(-1, 8, 8), {}
+    noise = np.random.default_rng(0).normal(0, 3, images.shape)
+    shear = [[1, 0, 0], [0, 1, 0], [0, 0.3, 1]]
+    # The defaults were chosen on other changes: a rotation, a shift and a blur.
     changes = {
-        "rotated": ndimage.rotate(images, 18, (1, 2), reshape=False, order=1),
-        "moved": ndimage.shift(images, (0, 0.4, 0.7), order=1),
-        "blurred": ndimage.gaussian_filter(images, (0, 1, 1)) + 4,
+        "sheared": ndimage.affine_transform(images, shear, (0, 0, -1), order=1),
+        "thickened": ndimage.grey_dilation(images, (1, 1, 2)),
+        "faint and noisy": 0.6 * images + noise,
     }
     for change, altered in changes.items():
         for kind in "whole", "uneven", "half":

@@ -9,18 +9,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from skuot._typing import Array
-from skuot._validation import check_aligned
+from skuot._validation import check_aligned, refuse_anndata
 
 _LARGEST = 1e100
 
 
 def read_rows(estimator: object, X: Any, *, reset: bool) -> Array:
     """X as float64, or as float32 if it was."""
-    if hasattr(X, "obsm"):
-        raise TypeError(
-            "X is an AnnData object. Pass its coordinates, such as "
-            "adata.obsm['X_pca'], and its labels from a column of adata.obs."
-        )
+    refuse_anndata(X, "X")
     rows = validate_data(estimator, X, dtype=[np.float64, np.float32], reset=reset)
     if float(max(rows.max(), -rows.min())) > _LARGEST:
         raise ValueError(f"X has values beyond {_LARGEST}. Rescale it.")
