@@ -31,7 +31,8 @@ class Labelling(NamedTuple):
         variance = np.average((centred**2).mean(axis=1), weights=rows)
         scale = 1 / max(float(np.sqrt(variance)), 1e-6)
         fitted = clone(transport).fit(
-            scale * centred,
+            # Scores that differ only by rounding are one point.
+            np.round(scale * centred, 7),
             classes,
             sample_weight=rows,
             target_weight=weights / weights.sum(),

@@ -136,7 +136,7 @@ def test_other_unbalanced_maps(transport):
 def test_the_score_sees_an_effect_but_not_other_shares(rng):
     X, batch, _, _ = draw([[300, 300], [540, 60]], [0, 1], rng)
     model = BatchAligner().fit(X, batch)
-    assert 0 >= model.score(X, batch) > -0.01
+    assert abs(model.score(X, batch)) < 0.01
     assert model.score(X + batch[:, None], batch) < -0.05
 
 

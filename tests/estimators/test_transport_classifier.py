@@ -25,6 +25,8 @@ from skuot import SemiDualUOT, SinkhornUOT, TransportClassifier
 from skuot.datasets import fetch_cytometry
 from skuot.tasks.kernel_ridge import KernelLearner
 from tests.benchmarks.bench_classifier import adapt, halves, office_domains
+from tests.benchmarks.sweep_robustness import attempt
+from tests.catalogue import BY_NAME
 
 EVEN = [1 / 3] * 3
 
@@ -204,6 +206,11 @@ def test_a_far_outlier_changes_little(stacked):
     X, y, truth = stacked
     X[[0, -1]] = 1e6
     assert TransportClassifier().fit(X, y).score(X[90:-1], truth[:-1]) > 0.85
+
+
+def test_a_target_out_of_the_kernels_reach_still_gets_labels():
+    [(outcome, reason)] = attempt(BY_NAME["classifier"], 10)
+    assert outcome == "solved", reason
 
 
 @given(st.integers(2, 30), st.integers(0, 25), st.integers(1, 4), st.integers(0, 99))
