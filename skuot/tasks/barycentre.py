@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from sklearn import clone
+from sklearn.metrics.pairwise import euclidean_distances
 
 from skuot._typing import Array
 from skuot.tasks.displacement import Displacement
@@ -43,20 +43,19 @@ def _shifts(batches: list[Array], rng: np.random.RandomState) -> Array:
     centres = np.vstack([sketch.centres for sketch in sketches])
     starts = np.cumsum([0, *(len(sketch.shares) for sketch in sketches[:-1])])
     shifts = np.zeros((len(batches), centres.shape[1]))
-    gaps = np.full(len(batches), np.inf)
     last = int(np.argmax([sketch.variance for sketch in sketches]))
-    placed = [last]
+
+    def gaps_from(k: int) -> Array:
+        distances = euclidean_distances(sketches[k].centres, centres, squared=True)
+        return np.minimum.reduceat(distances.min(axis=0), starts)
+
+    placed, gaps = [last], gaps_from(last)
     while len(placed) < len(batches):
-        distances = cdist(sketches[last].centres, centres).min(axis=0)
-        gaps = np.minimum(gaps, np.minimum.reduceat(distances, starts))
         gaps[placed] = np.inf
-        last = int(gaps.argmin())
+        own = gaps_from(last := int(gaps.argmin()))
+        gaps = np.minimum(gaps, own)
         # The first, and those placed that are nearest, stand for all of them.
-        near = sorted(
-            placed[1:],
-            key=lambda k: cdist(sketches[last].centres, sketches[k].centres).min(),
-        )
-        others = [placed[0], *near[:_NEIGHBOURS]]
+        others = [placed[0], *sorted(placed[1:], key=own.__getitem__)[:_NEIGHBOURS]]
         fixed = Clusters(
             np.vstack([sketches[k].centres - shifts[k] for k in others]),
             np.concatenate([sketches[k].shares for k in others]) / len(others),
@@ -108,8 +107,10 @@ def balanced_barycentre(batches: list[Array], transport: Any, n_rounds: int) -> 
     sizes = np.array([len(rows) for rows in batches])
     support = _pool([rows - rows.mean(axis=0) for rows in batches], _SUPPORT_ROWS)
     for _ in range(n_rounds):
-        support = sum(
-            share * clone(transport).fit_transform(support, rows[:_BATCH_ROWS])
-            for share, rows in zip(sizes / sizes.sum(), batches, strict=True)
-        )
+        images = np.zeros_like(support)
+        for share, rows in zip(sizes / sizes.sum(), batches, strict=True):
+            images += share * clone(transport).fit_transform(
+                support, rows[:_BATCH_ROWS]
+            )
+        support = images
     return support

@@ -1,4 +1,4 @@
-"""Match each column's distribution, which a map in many dimensions does only roughly."""
+"""Match each column's distribution, which a map of many columns does only roughly."""
 
 from typing import NamedTuple
 

@@ -16,11 +16,11 @@ _CLEARLY = 0.9
 
 
 class _Fit(NamedTuple):
-    """target ≈ shift + scale × the centre that ``index`` names."""
+    """target ≈ shift + scale × the centre that ``match`` names."""
 
     shift: Array
     scale: float
-    index: Array
+    match: Array
     misses: Array
 
     @property
@@ -29,15 +29,15 @@ class _Fit(NamedTuple):
 
 
 def _fit(target: Array, centres: Array, shift: Array, scale: float = 1.0) -> _Fit:
-    index = nearest((target - shift) / scale, centres)
-    return _Fit(shift, scale, index, target - shift - scale * centres[index])
+    match = nearest((target - shift) / scale, centres)
+    return _Fit(shift, scale, match, target - shift - scale * centres[match])
 
 
 def _refine(target: Array, centres: Array, fit: _Fit, rescale: bool) -> _Fit:
     for _ in range(_STEPS):
-        mean, scale = centres[fit.index].mean(axis=0), fit.scale
-        matched = centres[fit.index] - mean
-        if rescale and np.ptp(fit.index) and (along := (matched * target).sum()) > 0:
+        mean, scale = centres[fit.match].mean(axis=0), fit.scale
+        matched = centres[fit.match] - mean
+        if rescale and np.ptp(fit.match) and (along := (matched * target).sum()) > 0:
             scale = along / (matched**2).sum()
         fit = _fit(target, centres, target.mean(axis=0) - scale * mean, scale)
     return fit
@@ -61,10 +61,10 @@ def find_similarity(
     target = target - origin
 
     own, unmoved = _fit(np.vstack(parts), centres, zero), _fit(target, centres, zero)
-    usual = np.bincount(own.index, (own.misses**2).sum(axis=1), len(centres))
-    usual /= np.maximum(np.bincount(own.index, minlength=len(centres)), 1)
+    usual = np.bincount(own.match, (own.misses**2).sum(axis=1), len(centres))
+    usual = usual / np.maximum(np.bincount(own.match, minlength=len(centres)), 1)
     margin = (1 + 3 / np.sqrt(len(target))) / _CLEARLY
-    if unmoved.cost <= margin * usual[unmoved.index].mean():
+    if unmoved.cost <= margin * usual[unmoved.match].mean():
         return zero, 1.0
 
     shares = [n * sketch.shares for n, sketch in zip(counts, sketches, strict=True)]
@@ -79,13 +79,13 @@ def find_similarity(
         # Any sample is nearer to more centres, the more so in few dimensions.
         variances = np.linalg.svdvals(own.misses[:: len(own.misses) // 500 + 1]) ** 2
         rate = 2 * ((variances / (variances.sum() or 1.0)) ** 2).sum()
-        used = [entropy(np.bincount(fit.index)) for fit in (best, scaled)]
+        used = [entropy(np.bincount(fit.match)) for fit in (best, scaled)]
         if scaled.cost * np.exp(rate * (used[1] - used[0])) < _CLEARLY * best.cost:
             # Regression shrinks the scale by all that the centres do not explain.
-            expected = centres[scaled.index].var(axis=0).sum()
-            expected += usual[scaled.index].mean()
+            expected = centres[scaled.match].var(axis=0).sum()
+            expected += usual[scaled.match].mean()
             best, scale = scaled, float(np.sqrt(spread / expected)) if expected else 1.0
     if margin * best.cost >= unmoved.cost:
         return zero, 1.0
-    matched = origin + centres[best.index].mean(axis=0)
+    matched = origin + centres[best.match].mean(axis=0)
     return origin + mean - scale * matched, scale
