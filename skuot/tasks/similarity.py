@@ -61,8 +61,8 @@ def find_similarity(
     target = target - origin
 
     own, unmoved = _fit(np.vstack(parts), centres, zero), _fit(target, centres, zero)
-    usual = np.bincount(own.match, (own.misses**2).sum(axis=1), len(centres))
-    usual = usual / np.maximum(np.bincount(own.match, minlength=len(centres)), 1)
+    totals = np.bincount(own.match, (own.misses**2).sum(axis=1), len(centres))
+    usual = totals / np.maximum(np.bincount(own.match, minlength=len(centres)), 1)
     margin = (1 + 3 / np.sqrt(len(target))) / _CLEARLY
     if unmoved.cost <= margin * usual[unmoved.match].mean():
         return zero, 1.0
