@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from skuot import _stored  # noqa: F401
+from skuot.estimators.batch_aligner import BatchAligner
 from skuot.estimators.gravity import GravityOT
 from skuot.estimators.gravity_cv import GravityOTCV
 from skuot.estimators.inverse_jko import InverseJKO
@@ -13,11 +14,13 @@ from skuot.estimators.semi_dual_cv import SemiDualUOTCV
 from skuot.estimators.sinkhorn import SinkhornUOT
 from skuot.estimators.ssnb import SSNB
 from skuot.estimators.time_course import TimeCourseUOT
+from skuot.estimators.transport_classifier import TransportClassifier
 from skuot.inverse.comparison import compare_models
 
 __version__ = version("skuot")
 __all__ = [
     "SSNB",
+    "BatchAligner",
     "GravityOT",
     "GravityOTCV",
     "InverseJKO",
@@ -27,6 +30,7 @@ __all__ = [
     "SemiDualUOTCV",
     "SinkhornUOT",
     "TimeCourseUOT",
+    "TransportClassifier",
     "compare_models",
     "inverse_ot_path",
 ]

@@ -17,6 +17,7 @@ from skuot.estimators._base.gravity import FittedGravity
 from skuot.estimators._base.stored_gravity import Record
 from skuot.estimators._input.columns import Encoding
 from skuot.estimators._input.tables import Labels, Layout
+from skuot.estimators.batch_aligner import BatchAligner
 from skuot.estimators.gravity import GravityOT
 from skuot.estimators.gravity_cv import GravityOTCV
 from skuot.estimators.inverse_jko import InverseJKO
@@ -27,6 +28,7 @@ from skuot.estimators.semi_dual_cv import SemiDualUOTCV
 from skuot.estimators.sinkhorn import SinkhornUOT
 from skuot.estimators.ssnb import SSNB
 from skuot.estimators.time_course import TimeCourseUOT
+from skuot.estimators.transport_classifier import TransportClassifier
 from skuot.inverse.comparison import Comparison
 from skuot.inverse.estimates import Estimates
 from skuot.inverse.gravity.fitted import Barrier, FittedFlows
@@ -51,6 +53,12 @@ from skuot.potentials.radial import Radial
 from skuot.solvers.entropic.lazy_plan import LazyEntropicPlan
 from skuot.solvers.frame import Frame
 from skuot.solvers.solution import MassCeiling, Solution, Start
+from skuot.tasks.barycentre import Matching
+from skuot.tasks.cross_fitting import Committee
+from skuot.tasks.displacement import Displacement
+from skuot.tasks.kernel_ridge import KernelRidge
+from skuot.tasks.labelling import Labelling
+from skuot.tasks.quantiles import Quantiles
 
 # Format 1 is that of 0.1.0, which named modules.
 FORMAT = 2
@@ -86,6 +94,15 @@ CLASSES: dict[str, type] = {
     "Quadratic": Quadratic,
     "Radial": Radial,
     "ScaledTranslation": ScaledTranslation,
+    # Labels and batches
+    "BatchAligner": BatchAligner,
+    "TransportClassifier": TransportClassifier,
+    "Committee": Committee,
+    "Displacement": Displacement,
+    "KernelRidge": KernelRidge,
+    "Labelling": Labelling,
+    "Matching": Matching,
+    "Quantiles": Quantiles,
     # Costs
     "GravityOT": GravityOT,
     "GravityOTCV": GravityOTCV,

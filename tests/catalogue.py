@@ -14,6 +14,7 @@ from sklearn import clone
 
 from skuot import (
     SSNB,
+    BatchAligner,
     GravityOT,
     GravityOTCV,
     InverseJKO,
@@ -23,6 +24,7 @@ from skuot import (
     SemiDualUOTCV,
     SinkhornUOT,
     TimeCourseUOT,
+    TransportClassifier,
 )
 
 
@@ -166,6 +168,42 @@ class Family(NamedTuple):
     """How many of X's first columns are not coordinates."""
 
 
+def draw_batches(n, d, rng):
+    """Three shifted batches, n points in all, with three types in other shares."""
+    types, shifts = np.random.default_rng(d).normal(size=(2, 3, d)) / np.sqrt(d)
+    batch = np.arange(n) % 3
+    kinds = (batch + rng.choice(3, n, p=[0.5, 0.3, 0.2])) % 3
+    noise = rng.logistic(0, 0.2, (n, d)) / np.sqrt(d)
+    return Data(types[kinds] + 0.3 * shifts[batch] + noise, 1.0 * batch)
+
+
+def draw_domains(n, d, rng):
+    """Three classes. Every other row is unlabelled, shifted and in other shares."""
+    means = np.random.default_rng(d).normal(size=(4, d)) / np.sqrt(d)
+    target, order = np.arange(n) % 2 == 1, np.arange(n) // 2 % 3
+    classes = np.where(target, rng.choice(3, n, p=[0.5, 0.3, 0.2]), order)
+    X = means[classes] + rng.logistic(0, 0.2, (n, d)) / np.sqrt(d)
+    return Data(X + 0.3 * target[:, None] * means[3], np.where(target, -1.0, classes))
+
+
+def aligner_calls(model, X, y):
+    return {
+        name: partial(getattr(model, name), X, y)
+        for name in ("transform", "inverse_transform", "mass", "score")
+    }
+
+
+def classifier_calls(model, X, y):
+    return {
+        "predict": partial(model.predict, X),
+        "predict_proba": partial(model.predict_proba, X),
+        "score": partial(model.score, X, y),
+    }
+
+
+BATCHES = Family(draw_batches, aligner_calls)
+DOMAINS = Family(draw_domains, classifier_calls)
+
 MAP = Family(draw_samples, map_calls)
 MATCHING = Family(draw_matches, matching_calls)
 GRAVITY = Family(draw_flows, gravity_calls, labels=2)
@@ -227,6 +265,16 @@ ENTRIES = [
     Entry("semi-dual-cv", MAP, SemiDualUOTCV(models=["max-affine"], cv=3), 300),
     Entry("ssnb", MAP, SSNB(), 100, exact=True),
     Entry("ssnb-smooth", MAP, SSNB(0.3, smoothness=2.0), 100, exact=True),
+    Entry("aligner", BATCHES, BatchAligner(), 3000, "weights"),
+    Entry("aligner-reference", BATCHES, BatchAligner(reference=0), 3000, "weights"),
+    Entry(
+        "aligner-balanced",
+        BATCHES,
+        BatchAligner(SinkhornUOT()),
+        1000,
+        "rotation weights",
+    ),
+    Entry("classifier", DOMAINS, TransportClassifier(), 1000, "weights"),
     Entry("inverse", MATCHING, InverseOT(), 1000, "rotation"),
     Entry("inverse-ml", MATCHING, InverseOT(0), 1000),
     Entry(

@@ -18,9 +18,28 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 import skuot
-from tests.catalogue import BY_NAME, COURSE, ENTRIES, FLOW, GRAVITY, MAP, MATCHING, Data
+from tests.catalogue import (
+    BATCHES,
+    BY_NAME,
+    COURSE,
+    DOMAINS,
+    ENTRIES,
+    FLOW,
+    GRAVITY,
+    MAP,
+    MATCHING,
+    Data,
+)
 
-SIZES = {MAP: 25, MATCHING: 60, GRAVITY: 49, FLOW: 90, COURSE: 90}
+SIZES = {
+    MAP: 25,
+    MATCHING: 60,
+    GRAVITY: 49,
+    FLOW: 90,
+    COURSE: 90,
+    BATCHES: 150,
+    DOMAINS: 90,
+}
 WITHOUT_DATA = {
     "plan_ @",
     "summary",
@@ -245,12 +264,12 @@ def spy(getter):
 @over()
 def test_a_clone_is_unfitted_and_a_refit_forgets(entry):
     train, test, model, expected = baseline(entry)
-    other, before = clone(model), entry.template.get_params()
-    assert other.get_params() == before
+    other, before = clone(model), repr(entry.template.get_params())
+    assert repr(other.get_params()) == before
     with pytest.raises(NotFittedError):
         getattr(other, next(iter(expected)))(test.X)
     other.fit(*entry.draw(2 * len(train.X), 3, 2)).fit(*train)
-    assert other.get_params() == before
+    assert repr(other.get_params()) == before
     assert vars(other).keys() == vars(model).keys()
     assert_same(entry, other, test, expected)
 

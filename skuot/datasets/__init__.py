@@ -1,5 +1,6 @@
 """Generated problems with a known answer, and published data."""
 
+from skuot.datasets.cells import fetch_blood_cells, fetch_cell_lines
 from skuot.datasets.cytometry import fetch_cytometry
 from skuot.datasets.known_maps import make_cone_transport, make_transport
 from skuot.datasets.matches import (
@@ -7,6 +8,7 @@ from skuot.datasets.matches import (
     fetch_marriage_by_age,
     make_gaussian_matches,
 )
+from skuot.datasets.office import fetch_office_caltech
 from skuot.datasets.shapes import fetch_shapes
 from skuot.datasets.snapshots import (
     fetch_embryoid,
@@ -19,6 +21,8 @@ from skuot.datasets.snapshots import (
 from skuot.datasets.trade import fetch_trade, fetch_trade_agreements
 
 __all__ = [
+    "fetch_blood_cells",
+    "fetch_cell_lines",
     "fetch_cytometry",
     "fetch_embryoid",
     "fetch_emt",
@@ -26,6 +30,7 @@ __all__ = [
     "fetch_haematopoiesis",
     "fetch_marriage",
     "fetch_marriage_by_age",
+    "fetch_office_caltech",
     "fetch_shapes",
     "fetch_trade",
     "fetch_trade_agreements",

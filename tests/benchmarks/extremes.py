@@ -6,7 +6,7 @@ in the optimality conditions, computed from what a fit publishes.
 
 import numpy as np
 
-from tests.catalogue import COURSE, FLOW, GRAVITY, MAP, MATCHING
+from tests.catalogue import BATCHES, COURSE, DOMAINS, FLOW, GRAVITY, MAP, MATCHING
 
 
 def cloud(n, d, rng):
@@ -119,6 +119,42 @@ def matching_error(model, X, y, sample_weight):
     return error
 
 
+def pose_batches(model, rng):
+    d, sizes = (
+        rng.choice([1, 2, 3, 20]),
+        rng.choice([2, 5, 30, 300], rng.integers(1, 6)),
+    )
+    batch = np.repeat(np.arange(len(sizes)), sizes)
+    X = cloud(len(batch), d, rng)
+    if rng.integers(2):
+        X = np.vstack([cloud(n, d, rng) for n in sizes])
+    X += rng.choice([0, 0.3, 5, 1000]) * rng.normal(size=(len(sizes), d))[batch]
+    scale, origin = units(rng)
+    return scale * X + origin, batch, {}
+
+
+def batches_error(model, X, y):
+    """The inverse must undo the alignment. A balanced map's is only approximate."""
+    back = model.inverse_transform(model.transform(X, y), y)
+    return 0.0 if model.transport else np.abs(back - X).max() / (np.ptp(X) or 1.0)
+
+
+def pose_domains(model, rng):
+    d, k = rng.choice([1, 2, 3, 20, 100]), rng.choice([2, 3, 10])
+    n, m = rng.choice([2, 5, 30, 300]), rng.choice([0, 1, 2, 30, 300])
+    classes = rng.choice(k, n + m, p=rng.dirichlet(np.ones(k)))
+    X = cloud(n + m, d, rng) + rng.choice([0, 1, 10]) * rng.normal(size=(k, d))[classes]
+    X[n:] += rng.choice([0, 0.3, 5, 1000]) * rng.normal(size=d)
+    scale, origin = units(rng)
+    return scale * X + origin, np.r_[classes[:n], np.full(m, -1)], {}
+
+
+def domains_error(model, X, y):
+    """Each row must be sent whole to the classes."""
+    shares = model.predict_proba(X)
+    return max(np.abs(shares.sum(axis=1) - 1).max(), -shares.min())
+
+
 def pose_gravity(model, rng):
     (n, m), d = rng.choice([2, 3, 8, 30], 2), rng.choice([1, 2, 5])
     i, j = np.nonzero(rng.random((n, m)) < rng.choice([0.3, 0.8, 1, 1]) + np.eye(n, m))
@@ -181,6 +217,8 @@ def course_error(model, X, y, sample_weight):
 PROBLEMS = {
     MAP: (pose_map, map_error),
     MATCHING: (pose_matching, matching_error),
+    BATCHES: (pose_batches, batches_error),
+    DOMAINS: (pose_domains, domains_error),
     GRAVITY: (pose_gravity, gravity_error),
     FLOW: (pose_flow, flow_error),
     COURSE: (pose_flow, course_error),
