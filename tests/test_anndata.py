@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from skuot import SinkhornUOT
+from skuot import BatchAligner, SinkhornUOT, TimeCourseUOT, TransportClassifier
 
 anndata = pytest.importorskip("anndata")
 
@@ -44,6 +44,9 @@ def test_the_object_itself_gets_a_message(adata):
     for call in (
         lambda: SinkhornUOT().fit(adata, x),
         lambda: SinkhornUOT().fit(x, adata),
+        lambda: BatchAligner().fit(adata, adata.obs.condition),
+        lambda: TransportClassifier().fit(adata, adata.obs.cell_type),
+        lambda: TimeCourseUOT().fit(adata, np.arange(200) % 2),
         lambda: SinkhornUOT().fit(x, x).transform(adata),
     ):
         with pytest.raises(TypeError, match="obsm"):

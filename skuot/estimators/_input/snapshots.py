@@ -13,7 +13,7 @@ from sklearn.utils.validation import validate_data
 
 from skuot._sample import Sample
 from skuot._typing import Array
-from skuot._validation import check_aligned, check_times, check_weights
+from skuot._validation import check_aligned, check_times, check_weights, refuse_anndata
 from skuot.inverse.jko.lineages import Lineages, lineage_variances
 from skuot.inverse.jko.snapshots import count_observations
 from skuot.inverse.metric import moments
@@ -33,6 +33,7 @@ def read_rows(
             "None. It is the time of each row of X."
         )
     check_aligned(X, y=y, sample_weight=sample_weight)
+    refuse_anndata(X, "X")
     x = validate_data(estimator, X, reset=reset, dtype=np.float64, order="C")
     stamps, weights = column_or_1d(check_times(y, "y"), warn=True), np.ones(len(x))
     if len(stamps) != len(x):
