@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 settings.register_profile(
     "seeded",
@@ -17,6 +18,13 @@ settings.load_profile("seeded")
 
 if not shutil.which("nvidia-smi"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def threads(request):
+    """Workers would fight over the cores, so only the primitive's tests get two."""
+    with threadpool_limits(2 if "pairwise" in request.path.parts else 1):
+        yield
 
 
 @pytest.fixture

@@ -68,10 +68,9 @@ class SemiDualUOT(ConvexMap):
         stands for the squared spacing of their centres. "network" learns its own.
     rho : float, pair of floats or "auto", default=inf
         The price of leaving mass unmoved, in units of the cost: one number, or one each
-        for the source and the target. With
-        ``inf`` all of both samples is moved, and each one's weights are scaled to sum
-        to 1. "auto" leaves only outliers and surplus classes, and is ``inf`` if there
-        are none.
+        for the source and the target. With ``inf`` all of both samples is moved, and
+        each one's weights are scaled to sum to 1. "auto" leaves only outliers and
+        surplus classes, and is ``inf`` if there are none.
     divergence : {"kl", "chi2"}, default="kl"
         The penalty: :math:`\rho (s \log s - s + 1)` or :math:`\rho (s - 1)^2 / 2` on
         each point's ratio s of transported to given mass.

@@ -145,10 +145,9 @@ class SemiDualUOTCV(ConvexMap):
         differ. The others divide the rows of X, and those of y alike.
     rho : float, pair of floats or "auto", default=inf
         The price of leaving mass unmoved, in units of the cost: one number, or one each
-        for the source and the target. With
-        ``inf`` all of both samples is moved, and each one's weights are scaled to sum
-        to 1. "auto" leaves only outliers and surplus classes, and is ``inf`` if there
-        are none.
+        for the source and the target. With ``inf`` all of both samples is moved, and
+        each one's weights are scaled to sum to 1. "auto" leaves only outliers and
+        surplus classes, and is ``inf`` if there are none.
     divergence : {"kl", "chi2"}, default="kl"
         The penalty on each point's ratio of transported to given mass.
     reference : {"normal", "uniform"}, default=None

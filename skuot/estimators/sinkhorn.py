@@ -45,10 +45,9 @@ class SinkhornUOT(BaseMap):
         samples' spreads (root total variances) times :math:`0.2\, n^{-1/4}`.
     rho : float, pair of floats or "auto", default=inf
         The price of leaving mass unmoved, in units of the cost: one number, or one each
-        for the source and the target. With
-        ``inf`` all of both samples is moved, and each one's weights are scaled to sum
-        to 1. "auto" leaves only outliers and surplus classes, and is ``inf`` if there
-        are none.
+        for the source and the target. With ``inf`` all of both samples is moved, and
+        each one's weights are scaled to sum to 1. "auto" leaves only outliers and
+        surplus classes, and is ``inf`` if there are none.
     divergence : {"kl", "chi2", "tv"}, default="kl"
         The penalty: :math:`\rho (s \log s - s + 1)`, :math:`\rho (s - 1)^2 / 2` or
         :math:`\rho |s - 1|` on each point's ratio s of transported to given mass.

@@ -3,10 +3,11 @@
 import numpy as np
 
 from skuot._sample import Sample
-from skuot.solvers.entropic.overlap import MOST_POINTS, Overlap
+from skuot.solvers.entropic.overlap import Overlap
 from skuot.solvers.entropic.reweighting import reference_solution
 from skuot.solvers.frame import pose
 
+_MOST_POINTS = 1500
 # In units of the product of the samples' spreads.
 _GRID = 30 * 10 ** -np.arange(0, 3.6, 0.5)
 # A distance from the overlap's map of 0.005 is about 1% of the target's variance. A
@@ -19,8 +20,8 @@ def choose_rho(source: Sample, target: Sample, divergence: str) -> float:
     # Posed at no price, and then softened to each.
     frame, whole, _ = pose(source, target, divergence, (1e-300, 1e-300))
     problem = whole.without_outliers()
-    clean, problem = problem.shape == whole.shape, problem.thinned(MOST_POINTS)
-    overlap = Overlap.of(problem, frame.identity)
+    clean, problem = problem.shape == whole.shape, problem.thinned(_MOST_POINTS)
+    overlap = Overlap.of(problem, frame.identity, _MOST_POINTS)
     distances = {}
     if clean:  # Outliers are left only at a finite price.
         distances[np.inf] = overlap.distance(

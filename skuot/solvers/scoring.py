@@ -22,6 +22,8 @@ _GRADIENT_TOLERANCE = 3e-4
 _POINTS_PER_COLUMN = 4
 # A semi-dual charges a leap less than its square, so the right rho counts extra.
 _RHO_WEIGHT = 3.0
+# Every candidate of a search pays for the overlap again.
+_OVERLAP_POINTS = 400
 
 
 class HeldOut:
@@ -42,7 +44,7 @@ class HeldOut:
         self.balanced = problem.hard
         self.source, self.target = problem.source, problem.target
         if not self.balanced:
-            overlap = Overlap.of(problem, frame.identity)
+            overlap = Overlap.of(problem, frame.identity, _OVERLAP_POINTS)
             (a, b), own = self._standing(problem, overlap)
             self.offset = own - self._standing(problem.balanced(), overlap)[1]
             self.source = replace(self.source, weights=a)

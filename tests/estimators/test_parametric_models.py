@@ -165,7 +165,8 @@ def test_network_depends_on_its_seed_and_not_on_the_threads():
 
     with threadpool_limits(1):
         serial = images(0)
-    assert_array_equal(images(0), serial)
+    with threadpool_limits(2):
+        assert_array_equal(images(0), serial)
     assert 0 < map_error(serial, images(1)) < 2
 
 

@@ -21,7 +21,6 @@ from skuot.solvers.entropic.reweighting import reference_solution
 from skuot.solvers.entropic.solve import self_scalings, solve_entropic
 from skuot.solvers.problem import Problem, Side
 
-MOST_POINTS = 1500
 _EPSILON, _ROUNDS, _TRIMMINGS = 0.01, 3, 5
 # The share of a balanced plan that is taken to be right.
 _MAJORITY = 0.6
@@ -105,10 +104,10 @@ class Overlap(NamedTuple):
     images: Array
 
     @classmethod
-    def of(cls, problem: Problem, identity: LinearMap) -> "Overlap":
+    def of(cls, problem: Problem, identity: LinearMap, most_points: int) -> "Overlap":
         """``identity`` is the map that leaves the caller's points where they are."""
         sides = problem.matched(problem.source.weights, problem.target.weights)
-        source, target = (side.thinned(MOST_POINTS) for side in sides)
+        source, target = (side.thinned(most_points) for side in sides)
         x = source.points
         pairs, a, b = _transport(source, target, x, np.inf)
         starts = pairs.align(a), (identity.matrix.rest, identity.target_mean)
