@@ -88,6 +88,13 @@ def deal(points: Array, weights: Array, count: int, rng: Any) -> Array:
     return rng.permutation(len(ranks))[ranks] % count
 
 
+def group_rows(keys: Array) -> tuple[Array, list[Array]]:
+    """The distinct keys in order, and the rows that have each."""
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return distinct, np.split(order, starts[1:])
+
+
 def weighted_quantiles(values: Array, weights: Array, levels: Array) -> Array:
     """Interpolated, and at a tenth of the overhead of NumPy's."""
     order = np.argsort(values)

@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skuot._sample import inliers
+from skuot._sample import group_rows, inliers
 from skuot._sklearn import check_n_features
 from skuot._typing import Array
 from skuot._validation import COUNT
@@ -199,10 +199,8 @@ class BatchAligner(OneToOneFeatureMixin, TransformerMixin, Estimator):
 
     def _groups(self, labels: Array) -> Iterator[tuple[int, Array]]:
         """The number of each batch that occurs, and its rows."""
-        codes = self._codes(labels)
-        order = np.argsort(codes, kind="stable")
-        present, starts = np.unique(codes[order], return_index=True)
-        return zip(present.tolist(), np.split(order, starts[1:]), strict=True)
+        present, groups = group_rows(self._codes(labels))
+        return zip(present.tolist(), groups, strict=True)
 
     def _between(self, start: int | None, end: int | None, rows: Array) -> Array:
         """Move rows from one batch to another. None is the barycentre."""

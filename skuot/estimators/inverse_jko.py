@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skuot._sample import Sample
+from skuot._sample import Sample, group_rows
 from skuot._sklearn import StrOptions
 from skuot._typing import Array
 from skuot._validation import (
@@ -36,7 +36,7 @@ from skuot.estimators._input.snapshots import (
     read_stops,
 )
 from skuot.inverse.jko.lineages import trace_lineages
-from skuot.inverse.jko.snapshots import scored_part, wasserstein, without_strays
+from skuot.inverse.jko.snapshots import mean_step_distance, without_strays
 from skuot.inverse.jko.solve import Fit, Settings, fit_landscape
 
 
@@ -369,10 +369,7 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
             raise ValueError(
                 f"time must be a number or have shape ({n_rows},); got {times.shape}."
             )
-        times = np.broadcast_to(times, n_rows)
-        order = np.argsort(times, kind="stable")
-        distinct, starts = np.unique(times[order], return_index=True)
-        return list(zip(distinct, np.split(order, starts[1:]), strict=True))
+        return list(zip(*group_rows(np.broadcast_to(times, n_rows)), strict=True))
 
     def _range(self) -> str:
         return f"from {self.times_[0]:g} to {self.times_[-1]:g}"
@@ -558,12 +555,7 @@ class InverseJKO(OneToOneFeatureMixin, TransformerMixin, Estimator):
         """
         check_is_fitted(self)
         times, samples = read_snapshots(self, X, y, sample_weight, reset=False)
-        steps = zip(pairwise(times), pairwise(map(scored_part, samples)), strict=True)
-        distances = []
-        for span, ((x, a), later) in steps:
-            moved, logs = (part[1] for part in self._follow(x, np.array(span)))
-            distances.append(wasserstein(moved, a * np.exp(logs - logs.max()), *later))
-        return -float(np.mean(distances))
+        return -mean_step_distance(self._follow, times, samples)
 
 
 def _given(value: float | str) -> float | None:

@@ -1,5 +1,6 @@
 """The descendants, ancestors and growth of cells, from snapshots in time."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
@@ -28,7 +29,7 @@ from skuot.estimators._input.snapshots import (
 )
 from skuot.estimators.sinkhorn import SinkhornUOT
 from skuot.inverse.jko.lineages import Growth
-from skuot.inverse.jko.snapshots import scored_part, wasserstein
+from skuot.inverse.jko.snapshots import mean_step_distance
 from skuot.pairwise import nearest
 
 _BEND = 0.7
@@ -469,13 +470,8 @@ class TimeCourseUOT(Estimator):
         """
         check_is_fitted(self)
         times, samples = read_snapshots(self, X, y, sample_weight, reset=False)
-        spans, distances = pairwise(self._read_stops(times)), []
-        for span, ((x, a), later) in zip(
-            spans, pairwise(map(scored_part, samples)), strict=True
-        ):
-            moved, logs = (part[1] for part in self._follow(x, np.array(span), True))
-            distances.append(wasserstein(moved, a * np.exp(logs - logs.max()), *later))
-        return -float(np.mean(distances))
+        follow = partial(self._follow, with_mass=True)
+        return -mean_step_distance(follow, self._read_stops(times), samples)
 
 
 def _members(types: pd.Categorical, weights: Array) -> pd.DataFrame:

@@ -78,6 +78,11 @@ class LinearMap(NamedTuple):
         return self.target_mean + self.matrix(x - self.source_mean)
 
     @property
+    def tilt(self) -> Array:
+        """The image of the origin."""
+        return self(np.zeros((1, len(self.source_mean))))[0]
+
+    @property
     def inverse(self) -> "LinearMap":
         """The map back."""
         return LinearMap(self.target_mean, self.source_mean, self.matrix.power(-1.0))

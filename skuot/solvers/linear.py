@@ -29,8 +29,7 @@ def solve_linear(
     source, target = problem.matched(rough.sent, rough.received)
     linear = shrunk_gaussian_map(source, target)
     share = _evidence(source, target, linear, identity)
-    origin = np.zeros((1, source.points.shape[1]))
-    tilt = share * linear(origin)[0] + (1 - share) * identity(origin)[0]
+    tilt = share * linear.tilt + (1 - share) * identity.tilt
     matrix = linear.matrix.affine(share, (1 - share) * identity.matrix.rest)
     # The image of the source's mean stays where it is, even if λ binds.
     stretch = matrix.clip(strong_convexity)

@@ -27,6 +27,12 @@ class Side:
     repeats: float = 1.0
     """How many observations the points stand for, over their own effective number."""
 
+    @classmethod
+    def fixed(cls, points: Array, weights: Array, repeats: float = 1.0) -> "Side":
+        """A side that must keep its weights, at the plain quadratic cost."""
+        hard = KullbackLeibler(np.inf)
+        return cls(points, weights, half_squared_norm(points), hard, repeats)
+
     @property
     def hard(self) -> bool:
         """Whether the weights are a constraint."""
@@ -120,11 +126,8 @@ class Problem:
         """The problem of moving all of the source onto all of the target."""
 
         def harden(side: Side) -> Side:
-            shares, q = (
-                side.weights / side.weights.sum(),
-                half_squared_norm(side.points),
-            )
-            return Side(side.points, shares, q, KullbackLeibler(np.inf), side.repeats)
+            shares = side.weights / side.weights.sum()
+            return Side.fixed(side.points, shares, side.repeats)
 
         return Problem(harden(self.source), harden(self.target))
 

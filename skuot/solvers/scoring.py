@@ -52,7 +52,7 @@ class HeldOut:
         self.size = min(self.source.size, self.target.size)
         gaussian = _gaussian(self.source, self.target)
         self.target_mean, self.matrix = gaussian.target_mean, gaussian.matrix
-        self.linear = gaussian(np.zeros((1, len(self.target_mean))))[0]
+        self.linear = gaussian.tilt
 
     def _standing(
         self, problem: Problem, overlap: Overlap

@@ -10,14 +10,13 @@ from sklearn import clone
 
 from skuot._sample import Sample
 from skuot._typing import Array
-from skuot.inverse.jko.lineages import Growth, lineage_variances, trace_lineages
+from skuot.inverse.jko.lineages import Growth, step_variance, trace_lineages
 from skuot.inverse.jko.snapshots import (
     count_observations,
     find_strays,
     thinned,
     wasserstein,
 )
-from skuot.inverse.metric import moments
 from skuot.pairwise import nearest
 
 # Tried against 1: ε in units of the usual one, and rho of a lineage's total variance.
@@ -159,7 +158,7 @@ def _with_lineages(steps: Sequence[Step], times: Array) -> list[Step]:
     lineages, growth = trace_lineages(samples, times, flat)
     ready = []
     for k, step in enumerate(steps):
-        within = np.dot(*lineage_variances(samples[k], samples[k + 1], lineages[k]))
+        within = step_variance(samples[k], samples[k + 1], lineages[k])
         ready.append(
             step._replace(
                 a=weights[k],
@@ -167,8 +166,7 @@ def _with_lineages(steps: Sequence[Step], times: Array) -> list[Step]:
                 lineages=growth[k],
                 log_priors=step.log_priors
                 + growth[k].rate(step.x) * (times[k + 1] - times[k]),
-                variance=step.x.shape[1]
-                * float(within or moments(samples[k + 1])[1].mean()),
+                variance=step.x.shape[1] * within,
             )
         )
     return ready

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skuot._sample import group_rows
 from skuot._typing import Array
 from skuot.estimators._input.tables import Layout
 from skuot.inverse.gravity import kernels
@@ -49,8 +50,8 @@ class World:
         everything = np.ones(len(logs), bool)
         buyers = self._buyers.astype(np.uint32)
         blocs = kernels.link(self._sellers, buyers, everything, size)
-        self._places = _split(places, blocs[places])
-        self._rows = _split(np.arange(len(logs)), blocs[self._sellers])
+        self._places = [places[own] for own in group_rows(blocs[places])[1]]
+        self._rows = group_rows(blocs[self._sellers])[1]
         if (largest := max(map(len, self._places))) > MOST_PLACES:
             raise ValueError(
                 f"{largest:,} places that trade are past the limit of {MOST_PLACES:,}."
@@ -87,8 +88,3 @@ class World:
         index = self._labels.index([layout.columns[k] for k in layout.effects[0]])
         order = np.argsort(places)
         return pd.DataFrame(np.vstack(changes)[order], index[places[order]], COLUMNS)
-
-
-def _split(items: Array, keys: Array) -> list[Array]:
-    order = np.argsort(keys, kind="stable")
-    return np.split(items[order], np.flatnonzero(np.diff(keys[order])) + 1)

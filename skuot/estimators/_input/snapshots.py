@@ -1,6 +1,5 @@
 """Reading stacked snapshots and their times."""
 
-from itertools import pairwise
 from math import comb
 from numbers import Real
 from typing import Any
@@ -11,12 +10,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from skuot._sample import Sample
+from skuot._sample import Sample, group_rows
 from skuot._typing import Array
 from skuot._validation import check_aligned, check_times, check_weights, refuse_anndata
-from skuot.inverse.jko.lineages import Lineages, lineage_variances
+from skuot.inverse.jko.lineages import Lineages, step_variance
 from skuot.inverse.jko.snapshots import count_observations
-from skuot.inverse.metric import moments
 
 MOST_LOG_GROWTH = 50
 MOST_TERMS = 10_000
@@ -45,16 +43,15 @@ def read_rows(
 
 def group_by_time(stamps: Array, weights: Array) -> tuple[Array, list[Array]]:
     """The times in order, and the rows of positive weight at each."""
-    order = np.flatnonzero(weights)
-    order = order[np.argsort(stamps[order], kind="stable")]
-    times, starts = np.unique(stamps[order], return_index=True)
+    kept = np.flatnonzero(weights)
+    times, groups = group_rows(stamps[kept])
     if len(times) < 2:
         raise ValueError(
-            f"y holds a single snapshot, of n_samples={len(order)} at time "
+            f"y holds a single snapshot, of n_samples={len(kept)} at time "
             f"{times[0]:g}, and a flow needs two. In a search, use "
             "skuot.model_selection.SnapshotKFold."
         )
-    return times, np.split(order, starts[1:])
+    return times, [kept[rows] for rows in groups]
 
 
 def check_distinct(times: Array, samples: list[Sample]) -> None:
@@ -128,10 +125,8 @@ def check_size(
 
 def default_epsilon(samples: list[Sample], lineages: Lineages) -> float:
     """About the squared distance over which a lineage's density can be resolved."""
-    d, variances = samples[0].points.shape[1], []
-    for (earlier, later), pairs in zip(pairwise(samples), lineages, strict=True):
-        within = np.dot(*lineage_variances(earlier, later, pairs))
-        variances.append(within or moments(later)[1].mean())
+    d = samples[0].points.shape[1]
+    variances = list(map(step_variance, samples, samples[1:], lineages))
     n = np.mean([count_observations(sample.weights) for sample in samples])
     # x·y varies by √d variances, and a far smaller ε leaves each point one partner.
     factor = np.clip(d / 4 * n ** (-2 / (d + 4)), 0.02, np.sqrt(d) / 1.5)

@@ -263,3 +263,11 @@ def lineage_variances(
     )
     masses = np.array([later.weights[j].sum() for _, j in pairs])
     return np.sqrt(np.where(before, before, after) * after), masses / masses.sum()
+
+
+def step_variance(
+    earlier: Sample, later: Sample, pairs: Sequence[tuple[Array, Array]]
+) -> float:
+    """A column's variance within a lineage or, if that is zero, within ``later``."""
+    within = np.dot(*lineage_variances(earlier, later, pairs))
+    return float(within or moments(later)[1].mean())

@@ -1,5 +1,7 @@
 """Sizes, parts and axes of weighted snapshots, and the distances between them."""
 
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +70,7 @@ def without_strays(sample: Sample) -> Sample:
     )
 
 
-def scored_part(sample: Sample) -> tuple[Array, Array]:
+def _scored_part(sample: Sample) -> tuple[Array, Array]:
     """The points and shares of a sample, or of a fixed random part of a large one."""
     rows = np.random.default_rng(0).permutation(len(sample.points))[:MOST_SCORED_POINTS]
     return sample.points[rows], sample.weights[rows] / sample.weights[rows].sum()
@@ -82,6 +84,23 @@ def wasserstein(x: Array, a: Array, y: Array, b: Array) -> float:
     unit = distances.max() or 1.0
     distances /= unit
     return float(unit * ot.emd2(a / a.sum(), b / b.sum(), distances, numItermax=10**9))
+
+
+def mean_step_distance(
+    follow: Callable[[Array, Array], tuple[Array, Array]],
+    times: Array,
+    samples: Sequence[Sample],
+) -> float:
+    """The mean W1 from each snapshot, once moved and grown, to the next.
+
+    ``follow`` gives the places and the log masses of points at each of some times.
+    """
+    steps = zip(pairwise(times), pairwise(map(_scored_part, samples)), strict=True)
+    distances = []
+    for span, ((x, a), later) in steps:
+        moved, logs = (part[1] for part in follow(x, np.array(span)))
+        distances.append(wasserstein(moved, a * np.exp(logs - logs.max()), *later))
+    return float(np.mean(distances))
 
 
 def sliced_distance(x: Array, a: Array, y: Array, b: Array) -> float:

@@ -19,7 +19,7 @@ from skuot.pairwise.products import inner
 BASES = ("bilinear", "squared-difference", "absolute-difference")
 # What is left of a feature below this share of its mean square is rounding.
 ROUNDING, _ROUNDING_FLOAT32 = 1e-24, 1e-13
-_ABSORBED = "absorbed by the marginals"
+ABSORBED = "absorbed by the marginals"
 
 Rho = tuple[float, float]
 Names = Sequence[str]
@@ -133,7 +133,7 @@ class Bilinear(_Factorised):
 
     def defects(self, metric: Metric, x_names: Names, y_names: Names) -> list[str]:
         x_gram, y_gram = metric.blocks[0]
-        kind = f"constant, so {_ABSORBED}"
+        kind = f"constant, so {ABSORBED}"
         return x_gram.defects(x_names, kind) + y_gram.defects(y_names, kind)
 
     def paired(self, x: Array, y: Array, weights: Array | None = None) -> Array:
@@ -168,7 +168,7 @@ class _Difference:
         return [x if x == y else f"{x} - {y}" for x, y in pairs]
 
     def defects(self, metric: Metric, x_names: Names, y_names: Names) -> list[str]:
-        return metric.blocks[0][1].defects(self.names(x_names, y_names), _ABSORBED)
+        return metric.blocks[0][1].defects(self.names(x_names, y_names), ABSORBED)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from skuot._typing import Array
 from skuot.inverse.blocks import Blocks
 from skuot.inverse.loss import Population
 from skuot.inverse.matching.bases import (
+    ABSORBED,
     ROUNDING,
     AbsoluteDifference,
     Basis,
@@ -61,7 +62,7 @@ class Extended(AbsoluteDifference):
 
     def defects(self, metric: Metric, x_names: Names, y_names: Names) -> list[str]:
         labels = self._labels(x_names, y_names)
-        return metric.blocks[0][1].defects(labels, "absorbed by the marginals")
+        return metric.blocks[0][1].defects(labels, ABSORBED)
 
     def _of_pairs(self, x: Array, y: Array) -> Array:
         return self.inner.paired(x, y)

@@ -92,7 +92,7 @@ def _corrected(
         share = 1 - (noise / signal) ** 2 if noise < signal else 0.0
     if own.size < min(_HANDFUL, other.size / 2):
         share = 0.0  # A handful of sources cannot show a bend.
-    linear = Linear(matrix, own.linear(np.zeros((1, len(matrix.axes))))[0])
+    linear = Linear(matrix, own.linear.tilt)
     return Debiased(entropic, linear, own.potential, share, share * correction)
 
 

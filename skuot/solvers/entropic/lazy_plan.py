@@ -9,7 +9,6 @@ import numpy as np
 from skuot._progress import Progress
 from skuot._sample import inliers
 from skuot._typing import Array
-from skuot.divergences import make_divergence
 from skuot.pairwise.products import half_squared_norm
 from skuot.plans import GibbsMatrix, Merge
 from skuot.solvers.entropic.solve import solve_entropic
@@ -69,13 +68,10 @@ class LazyEntropicPlan:
 
     @cached_property
     def _solution(self) -> Solution:
-        hard, images = make_divergence("kl", np.inf), self._standard(self.images)
-        sides = (
-            Side(points, shares, half_squared_norm(points), hard)
-            for points, shares in ((images, self.sent), (self.targets, self.received))
-        )
+        source = Side.fixed(self._standard(self.images), self.sent)
+        target = Side.fixed(self.targets, self.received)
         settings = _PLAN_EPSILON, 0.0, _PLAN_TOLERANCE, Progress(100_000)
-        solution = solve_entropic(Problem(*sides), *settings)
+        solution = solve_entropic(Problem(source, target), *settings)
         if solution.error > _PLAN_TOLERANCE:
             raise ArithmeticError(
                 "The plan from the images to the target did not converge."

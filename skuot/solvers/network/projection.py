@@ -37,7 +37,7 @@ class Projection:
             axes = np.eye(d, 1)
         source, target = (replace(s, points=_beside(s.points, axes)) for s in sides)
         linear = first_stretch(source, target, least)
-        return cls(axes, Linear(linear.matrix, linear(np.zeros((1, d)))[0]))
+        return cls(axes, Linear(linear.matrix, linear.tilt))
 
     def project(self, problem: Problem) -> Problem:
         """The problem along the axes. The offsets hold what the rest costs."""

@@ -9,7 +9,6 @@ from scipy.spatial.distance import cdist
 
 from skuot._progress import Progress
 from skuot._typing import Array
-from skuot.divergences import KullbackLeibler
 from skuot.pairwise import top_k
 from skuot.pairwise.products import half_squared_norm
 from skuot.plans import GibbsMatrix, SparseMatrix
@@ -103,10 +102,7 @@ def pair_costs(x: Array, y: Array, rows: Array, columns: Array) -> Array:
 
 
 def _rough_duals(x: Array, a: Array, y: Array, b: Array) -> tuple[Array, Array]:
-    hard = KullbackLeibler(np.inf)
-    problem = Problem(
-        *(Side(p, w, half_squared_norm(p), hard) for p, w in ((x, a), (y, b)))
-    )
+    problem = Problem(Side.fixed(x, a), Side.fixed(y, b))
     # A few times the squared distance between neighbours.
     epsilon = float(np.clip(2.5 * min(problem.shape) ** (-2 / x.shape[1]), 1e-4, 3e-3))
     solution = solve_entropic(
