@@ -11,8 +11,10 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.stats import ortho_group
 
 from skuot.datasets import (
+    fetch_blood_cells,
     fetch_cytometry,
     fetch_embryoid,
+    fetch_office_caltech,
     make_cone_transport,
     make_transport,
 )
@@ -119,23 +121,14 @@ def wasserstein_benchmark(d, n, first=0):
 
 @cache
 def _blood_cells():
-    import rdata
-
-    path = Path(os.environ["SKUOT_DATA"], "harmony", "pbmc_stim.RData")
-    sides = []
-    for matrix in rdata.read_rda(path, constructor_dict={"dgCMatrix": _dense}).values():
-        sides.append(np.log1p(1e4 * matrix / matrix.sum(axis=1, keepdims=True)))
-    return sides
-
-
-def _dense(_, parts):
-    from scipy.sparse import csc_array
-
-    return csc_array((parts["x"], parts["i"], parts["p"]), parts["Dim"]).T.toarray()
+    cells = fetch_blood_cells()
+    counts = cells.counts.toarray()
+    logs = np.log1p(1e4 * counts / counts.sum(axis=1, keepdims=True))
+    return [logs[cells.batch == name] for name in ("stimulated", "control")]
 
 
 def blood_cells(genes, seed, components=None):
-    """Control and stimulated cells of Kang et al. (2018), 700 of each to fit."""
+    """From stimulated to control cells of Kang et al. (2018), 700 of each to fit."""
     cells = np.vstack(_blood_cells())
     cells = cells[:, np.argsort(-cells.var(axis=0))[:genes]]
     if components:
@@ -156,12 +149,9 @@ def embryoid(start, end, n, seed):
 
 def office(source, target, n, seed):
     """SURF histograms of 800 bins (Gong et al. 2012), as shares."""
-    from scipy.io import loadmat
-
-    folder, sides = Path(os.environ["SKUOT_DATA"], "office_caltech"), []
-    for name in source, target:
-        counts = loadmat(next(folder.glob(f"{name}*")))["fts"].astype(float)
-        sides.append(100 * counts / counts.sum(axis=1, keepdims=True))
+    pictures = fetch_office_caltech()
+    shares = 100 * pictures.data / pictures.data.sum(axis=1, keepdims=True)
+    sides = (shares[pictures.domain == name] for name in (source, target))
     return real(*sides, n, seed)
 
 
